@@ -1,0 +1,4 @@
+from epic_kit.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+"""Options and output that several commands share."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+DataOption = Annotated[Path, typer.Option("--data", envvar="EPIC_DATA", help="The folder that holds scenario_1 to 4.")]
+ScenarioOption = Annotated[Literal["all", "1", "2", "3", "4"], typer.Option(help="One scenario, or all.")]
+DEFAULT_DATA = Path("data")
+
+PIPED_WIDTH = 200
+
+
+def scenario_number(option: str) -> int | None:
+    return None if option == "all" else int(option)
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print to standard output: ruled on a terminal, plain and unwrapped in a pipe."""
+    out = Console(markup=False, highlight=False)
+    table = Table(box=box.SIMPLE_HEAD if out.is_terminal else None, pad_edge=False)
+    if not out.is_terminal:
+        out.width = PIPED_WIDTH
+    for place, name in enumerate(header):
+        table.add_column(name, justify="right" if place else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    out.print(title, table, sep="\n")
