@@ -1,0 +1,98 @@
+"""One sensor's samples, made safe to filter, and the arithmetic that every track shares."""
+
+from functools import cache, cached_property
+
+import numpy as np
+from scipy import ndimage, signal
+
+TRACK_HZ = 5.0
+FLAT_S = 10.0  # a living body never holds a sensor still for this long
+MOSTLY = 0.5  # a step with more than this share of its samples missing is a gap
+
+
+class Sensor:
+    """Samples with their gaps bridged by straight lines, so that filters can run. `missing` remembers where."""
+
+    def __init__(self, values: np.ndarray, rate_hz: float, flat_s: float = FLAT_S) -> None:
+        self.rate_hz = rate_hz
+        self.flat_s = flat_s
+        self.steps = int((len(values) - 1) * TRACK_HZ / rate_hz + 1e-6) + 1
+        self.missing = ~np.isfinite(values)
+        self.values = np.ascontiguousarray(values)
+        if self.missing.any():
+            present = np.flatnonzero(~self.missing)
+            self.values = (
+                np.interp(np.arange(len(values)), present, values[present]) if len(present) else np.zeros(len(values))
+            )
+
+    @property
+    def time_s(self) -> np.ndarray:
+        """The times of the track's steps, from the recording's start."""
+        return np.arange(self.steps) / TRACK_HZ
+
+    def per_step(self, samples: np.ndarray) -> np.ndarray:
+        """Average anything that has one value per sample around each step of the track."""
+        if self.rate_hz < 2 * TRACK_HZ:
+            return np.interp(self.time_s, np.arange(len(samples)) / self.rate_hz, samples)
+        starts = np.ceil((np.arange(self.steps) - 0.5) * (self.rate_hz / TRACK_HZ) - 1e-6).astype(int).clip(0)
+        return np.add.reduceat(samples, starts, dtype=float) / np.diff(starts, append=len(samples))
+
+    @cached_property
+    def level(self) -> np.ndarray:
+        return self.per_step(self.values)
+
+    @cached_property
+    def gaps(self) -> np.ndarray:
+        """The steps at which the sensor gave nothing, or was stuck at one value."""
+        gaps = self.per_step(self.missing) > MOSTLY if self.missing.any() else np.zeros(self.steps, bool)
+        still = np.append(self.values[1:] == self.values[:-1], True)
+        flat_steps = min(self.steps, round(self.flat_s * TRACK_HZ))
+        if np.count_nonzero(still) >= (flat_steps - 1) * self.rate_hz / TRACK_HZ:  # rarely, so skip the search
+            gaps |= ndimage.binary_opening(self.per_step(still) == 1, np.ones(flat_steps))
+        return gaps
+
+    def marked(self, track: np.ndarray) -> np.ndarray:
+        return np.where(self.gaps, np.nan, track)
+
+    def decimated(self, at_least_hz: float) -> tuple[np.ndarray, float]:
+        """The samples, about their mean, averaged in blocks down to no less than a rate; and the rate reached."""
+        factor = max(1, int(self.rate_hz / at_least_hz + 0.01))
+        blocks = self.values[: len(self.values) // factor * factor].reshape(-1, factor)
+        means = np.einsum("ij->i", blocks, dtype=float) / factor
+        return means - means.mean() if len(means) else means, self.rate_hz / factor
+
+
+@cache
+def _butterworth(rate_hz: float, low_hz: float, high_hz: float) -> tuple[np.ndarray, np.ndarray]:
+    high_hz = min(high_hz, 0.45 * rate_hz)
+    if low_hz:
+        return signal.butter(2, (low_hz, high_hz), "bandpass", fs=rate_hz)
+    return signal.butter(2, high_hz, fs=rate_hz)
+
+
+def band(values: np.ndarray, rate_hz: float, low_hz: float, high_hz: float) -> np.ndarray:
+    """Keep a band of frequencies without delaying them. A `low_hz` of 0 keeps the level too."""
+    settling = int(3 * rate_hz / (low_hz or high_hz))
+    return signal.filtfilt(*_butterworth(rate_hz, low_hz, high_hz), values, padlen=min(settling, len(values) - 1))
+
+
+def slope(track: np.ndarray) -> np.ndarray:
+    """Change per second."""
+    return np.gradient(track) * TRACK_HZ if len(track) > 1 else np.full(1, np.nan)
+
+
+def between_events(sensor: Sensor, event_s: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """A track from one value per interval between events. It is a gap outside them and where a value is NaN."""
+    known = np.isfinite(values)
+    if not known.any():
+        return np.full(sensor.steps, np.nan)
+    middle_s = (event_s[1:] + event_s[:-1]) / 2
+    track = np.interp(sensor.time_s, middle_s[known], values[known])
+    covered = np.concatenate([[False], known, [False]])[np.searchsorted(event_s, sensor.time_s)]
+    return sensor.marked(np.where(covered, track, np.nan))
+
+
+def unbroken_intervals(sensor: Sensor, event_s: np.ndarray) -> np.ndarray:
+    """Seconds between events; NaN where a gap could hide another event."""
+    gaps_so_far = np.interp(event_s, sensor.time_s, np.cumsum(sensor.gaps))
+    return np.where(np.diff(gaps_so_far) > 0, np.nan, np.diff(event_s))

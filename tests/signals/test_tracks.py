@@ -1,0 +1,168 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from epic_kit.constants import SENSORS
+from epic_kit.series import Series
+from epic_kit.signals.tracks import make_tracks
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def clock(seconds=50, rate=1000):
+    return np.arange(round(seconds * rate) + 1) / rate
+
+
+def bumps(time, at, width):
+    return np.exp(-0.5 * ((time[:, None] - np.asarray(at)) / width) ** 2).sum(1)
+
+
+def noise(time, size=1.0, seed=0):
+    return np.random.default_rng(seed).normal(0, size, len(time))
+
+
+def ecg(time, beats):
+    return 0.8 + bumps(time, beats, 0.01) + 0.25 * bumps(time, np.add(beats, 0.25), 0.04) + noise(time, 0.01)
+
+
+def body(time):
+    beats = np.arange(0.4, 52, 0.8)
+    return {
+        "ecg": ecg(time, beats),
+        "bvp": 35 + 3 * bumps(time, beats + 0.3, 0.08) + bumps(time, beats + 0.58, 0.1) + noise(time, 0.05),
+        "gsr": 10 + 0.01 * time + bumps(time, [20], 1.5) + noise(time, 0.01),
+        "rsp": 30 + 2 * np.sin(2 * np.pi * time / 4) + noise(time, 0.02),
+        "skt": 30 + time / 120 + noise(time, 0.005),
+    } | {name: 7 + 3 * bumps(time, [30], 2) + noise(time, 0.1) for name in SENSORS[5:]}
+
+
+def tracks_of(rate=1000, **sensors):
+    tracks = make_tracks(Series(0.0, rate, tuple(sensors), np.stack([*sensors.values()], 1, dtype=np.float32)))
+    assert not np.isinf(tracks.values).any()
+    return pd.DataFrame(tracks.values, tracks.time_ms / 1000, list(tracks.names))
+
+
+@pytest.mark.parametrize("rate", [100, 256, 1000, 2000])
+def test_tracks_are_in_physical_units_at_any_rate(rate):
+    tracks = tracks_of(rate, **body(clock(rate=rate)))
+    typical = tracks.median()
+    assert tracks.index[-1] == 50
+    assert tracks.loc[6:44].notna().all().all()
+    assert typical.heart_rate_bpm == pytest.approx(75, abs=0.2)
+    assert typical.heart_rate_variability_ms < 3
+    assert typical.pulse_transit_ms == pytest.approx(220, abs=15)
+    assert typical.pulse_amplitude == pytest.approx(3, rel=0.15)
+    assert typical.breathing_rate_per_min == pytest.approx(15, abs=0.2)
+    assert typical.breathing_depth == pytest.approx(4, rel=0.05)
+    assert typical.temperature_change_c_per_min == pytest.approx(0.5, abs=0.03)
+    assert tracks.gsr_tonic_us[45] == pytest.approx(10.45, abs=0.03)
+    assert tracks.gsr_phasic_us.idxmax() == pytest.approx(20, abs=0.3)
+    assert tracks.gsr_rise_us_per_s.idxmax() == pytest.approx(18.5, abs=0.3)
+    assert tracks.emg_zygo_envelope[30] - typical.emg_zygo_envelope == pytest.approx(3, abs=0.1)
+
+
+def test_variability_is_the_rmssd():
+    beats = np.cumsum(np.tile([0.78, 0.82], 32))
+    assert tracks_of(ecg=ecg(clock(), beats)).heart_rate_variability_ms.median() == pytest.approx(40, abs=1)
+
+
+@pytest.mark.parametrize("bpm", [40, 120, 180])
+def test_slow_and_fast_hearts(bpm):
+    time, beats = clock(), np.arange(0.3, 51, 60 / bpm)
+    for sensor in ({"ecg": ecg(time, beats)}, {"bvp": bumps(time, beats, 0.07) + noise(time, 0.02)}):
+        assert tracks_of(**sensor).heart_rate_bpm.loc[3:47].to_numpy() == pytest.approx(bpm, abs=2)
+
+
+def test_upside_down_ecg_gives_the_same_heart_rate():
+    upright = body(clock())["ecg"]
+    pd.testing.assert_frame_equal(tracks_of(ecg=upright), tracks_of(ecg=-upright))
+
+
+def test_the_pulse_stands_in_for_a_useless_ecg():
+    tracks = tracks_of(ecg=noise(clock()), bvp=body(clock())["bvp"])
+    assert tracks.heart_rate_bpm.loc[3:47].to_numpy() == pytest.approx(75, abs=1)
+
+
+@pytest.mark.parametrize("rate", [100, 1000])
+@pytest.mark.parametrize("seed", range(10))
+def test_noise_has_no_heartbeat_and_no_breath(seed, rate):
+    time = clock(rate=rate)
+    tracks = tracks_of(rate, ecg=noise(time, seed=seed), bvp=noise(time, seed=seed + 50), rsp=noise(time, seed=seed))
+    assert tracks.isna().all().all()
+
+
+@pytest.mark.parametrize(
+    "wave",
+    [
+        lambda time: ecg(time, [20, 20.8, 21.6]),
+        lambda time: bumps(time, [20, 20.8, 21.6], 0.01),
+        lambda time: ecg(time, [20]),
+        lambda time: np.sin(2 * np.pi * 50 * time) + noise(time, 0.01),
+        lambda time: np.cumsum(noise(time)),
+        lambda time: 1.0 * (time > 49.9),
+    ],
+    ids=["three beats", "three clean beats", "one beat", "mains hum", "drift", "a late step"],
+)
+def test_no_rhythm_no_heart_rate(wave):
+    assert tracks_of(ecg=wave(clock())).isna().all().all()
+
+
+def test_a_single_breath_has_no_rate():
+    assert tracks_of(rsp=30 + 2 * bumps(clock(), [25], 1) + noise(clock(), 0.01)).isna().all().all()
+
+
+@pytest.mark.parametrize("value", [5.123, 0.0, np.nan])
+def test_flat_or_empty_sensors_are_gaps(value):
+    assert tracks_of(**{name: np.full(len(clock()), value) for name in SENSORS}).isna().all().all()
+
+
+@pytest.mark.parametrize("filler", [np.nan, 3.0])
+def test_a_gap_is_marked_and_spares_the_rest(filler):
+    time = clock()
+    whole = body(time)
+    broken = {name: np.where((time > 33) & (time < 44), filler, wave) for name, wave in whole.items() if name != "skt"}
+    tracks = tracks_of(**broken)
+    assert tracks.loc[33.3:43.7].isna().all().all()
+    pd.testing.assert_frame_equal(tracks.loc[6:12], tracks_of(**whole).loc[6:12, tracks.columns], rtol=0.01, atol=0.1)
+
+
+def test_scattered_empty_cells_are_no_gap():
+    sensors = body(clock())
+    for wave in sensors.values():
+        wave[::97] = np.nan
+    assert tracks_of(**sensors).loc[6:44].notna().all().all()
+
+
+@pytest.mark.parametrize("offset", [0, 512, -52])
+def test_raw_emg_gives_its_amplitude(offset):
+    time = clock()
+    amplitude = 1 + 4 * bumps(time, [15, 35], 2)
+    envelope = tracks_of(emg_trap=offset + amplitude * noise(time)).emg_trap_envelope
+    assert np.abs(envelope - offset - amplitude[::200]).mean() < 0.2
+
+
+def test_a_burst_on_the_last_sample_stays_there():
+    wave = body(clock())["emg_zygo"]
+    calm = tracks_of(emg_zygo=wave)
+    wave[-1] = 500
+    burst = tracks_of(emg_zygo=wave)
+    pd.testing.assert_frame_equal(burst.iloc[:-1], calm.iloc[:-1])
+    assert burst.iloc[-1, 0] > calm.iloc[-1, 0] + 10
+
+
+@pytest.mark.parametrize(("seconds", "rate"), [(0.001, 1000), (0.36, 1000), (3.1, 1000), (50, 20), (50, 4), (50, 0.5)])
+def test_short_and_coarse_recordings_keep_their_columns(seconds, rate):
+    tracks = tracks_of(rate, **body(clock(seconds, rate)))
+    assert tracks.shape == (int(seconds * 5) + 1, 13)
+    assert tracks.gsr_tonic_us.iloc[0] == pytest.approx(10, abs=0.05)
+
+
+@pytest.mark.parametrize("sensor", ["ecg", "bvp"])
+def test_real_heart_rate_matches_the_reference(real_data, sensor):
+    reference = pd.read_csv(real_data / "waveforms/reference_heart_rate_bpm.csv", index_col="time")
+    assert reference.shape[1] == 6
+    for name, expected in reference.items():
+        wave = pd.read_csv(real_data / f"waveforms/{name}.csv")[sensor].to_numpy()
+        rate = tracks_of(100, **{sensor: wave}).heart_rate_bpm.loc[3:47]
+        assert rate.notna().mean() > 0.9
+        assert (rate - np.interp(rate.index * 1000, expected.index, expected)).abs().median() < 2
