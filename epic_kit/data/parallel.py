@@ -1,0 +1,26 @@
+"""Work on many files at once."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from epic_kit.progress import progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def map_parallel(description: str, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Apply `work` to each item, on a thread per core: parsing, hashing and filtering all release the GIL."""
+    import polars
+
+    results = []
+    pool = ThreadPoolExecutor(polars.thread_pool_size())  # which heeds affinity and a container's quota
+    try:
+        with progress(description, len(items)) as advance:
+            for result in pool.map(work, items):
+                results.append(result)
+                advance(1)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return results

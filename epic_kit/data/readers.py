@@ -1,0 +1,96 @@
+"""Reading many files through the cache, each distinct content once."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from epic_kit.data import cache
+from epic_kit.data.annotations import parse_template, parse_training_labels
+from epic_kit.data.header import FileFault
+from epic_kit.data.parallel import map_parallel
+from epic_kit.data.recording import Inputs, as_inputs, parse_recording
+
+Parsed = tuple[dict[str, Any], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Reader:
+    """One way to turn a file into a cache entry. `name` covers all that the entry depends on, but the content."""
+
+    name: str
+    parse: Callable[[bytes, str], Parsed]
+    mapped: bool = False
+
+
+@dataclass(frozen=True)
+class Read:
+    digest: str
+    entry: cache.Entry
+
+
+LABELS = Reader("labels", lambda content, source: ({}, np.column_stack(parse_training_labels(content, source))))
+TEMPLATE = Reader("times", lambda content, source: ({}, parse_template(content, source)))
+
+
+def recording_reader(inputs: Inputs | None, channels: tuple[str, ...]) -> Reader:
+    """Read a recording as `inputs`, or for None only its description."""
+
+    def parse(content: bytes, source: str) -> Parsed:
+        recording = parse_recording(content, source, channels)
+        facts = {
+            "sensors": recording.names,
+            "recorded_hz": recording.rate_hz,
+            "recorded_steps": len(recording),
+            "recorded_start_ms": recording.start_ms,
+        }
+        if inputs is None:
+            return facts, np.isnan(recording.values).mean(axis=0)
+        series = as_inputs(recording, inputs)
+        return facts | {"start_ms": series.start_ms, "rate_hz": series.rate_hz, "names": series.names}, series.values
+
+    name = inputs or "gaps"
+    if inputs == "tracks":
+        from epic_kit.signals.tracks import TRACKS_VERSION
+
+        name += str(TRACKS_VERSION)
+    chosen = cache.digest(",".join(sorted(channels)).encode())[:8]
+    return Reader(f"{chosen}.{name}", parse, mapped=inputs == "raw")
+
+
+def read_all(jobs: Sequence[tuple[Path, Reader]]) -> list[Read | FileFault]:
+    """Read each file with its reader. A file's fault takes its place, so that all faults can be told at once."""
+    folder = cache.cache_folder()
+    known = cache.KnownDigests(path for path, _ in jobs)
+    entries: dict[str, cache.Entry | None] = {}
+    locks: dict[str, threading.Lock] = {}
+
+    def read(path: Path, reader: Reader) -> Read:
+        digest, content = known.look(path)
+        name = f"{digest}.{reader.name}"
+        with locks.setdefault(name, threading.Lock()):
+            entry = entries.get(name) or cache.retrieve(folder / name, mapped=reader.mapped)
+            if entry is None:
+                if content is None and cache.digest(content := path.read_bytes()) != digest:
+                    raise FileFault(str(path), None, "the file changed while it was being read.")
+                cache.store(folder / name, *reader.parse(content, str(path)))
+                entry = cache.retrieve(folder / name, mapped=reader.mapped)
+            if entry is None:
+                raise FileFault(str(path), None, f"its entry in the cache, {folder / name}, did not stay whole.")
+            entries[name] = entry
+        return Read(digest, entry)
+
+    def attempt(job: tuple[Path, Reader]) -> Read | FileFault:
+        try:
+            return read(*job)
+        except FileFault as fault:
+            return fault.with_traceback(None)  # the frames would keep the file's content in memory
+        except OSError as error:
+            return FileFault(str(job[0]), None, f"cannot be read: {error.strerror}.")
+
+    results = map_parallel("Reading", attempt, jobs)
+    known.save()
+    return results
