@@ -1,0 +1,18 @@
+"""Multi-scale pooling and attention operators: Triton kernels behind their PyTorch definitions."""
+
+from epic_kernels.operators import adamw, attention_block, mlp_block, norm_mean, pool, pool_attention
+from epic_kernels.weights import SCALES, Attention, Embedding, Mlp, token_counts
+
+__all__ = [
+    "SCALES",
+    "Attention",
+    "Embedding",
+    "Mlp",
+    "adamw",
+    "attention_block",
+    "mlp_block",
+    "norm_mean",
+    "pool",
+    "pool_attention",
+    "token_counts",
+]

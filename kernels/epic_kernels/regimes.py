@@ -1,0 +1,53 @@
+"""Which kernels serve a shape and a device, and why none does. Nothing here imports Triton."""
+
+import importlib.util
+import os
+from typing import Literal
+
+import torch
+
+Regime = Literal["resident", "few tokens", "streaming"]
+
+RESIDENT_TOKENS = 64
+RESIDENT_WIDTH = 128
+RESIDENT_HEAD = 64
+FEW_TOKENS = 16
+FEW_TOKENS_HEAD = 512
+STREAMING_HEAD = 256
+
+HAS_TRITON = importlib.util.find_spec("triton") is not None
+
+
+def regime(tokens: int, width: int, heads: int) -> Regime | None:
+    """The kernels for sequences of up to `tokens` tokens, or None if the shape is outside all of them."""
+    head = width // heads
+    if tokens <= RESIDENT_TOKENS and width <= RESIDENT_WIDTH and head <= RESIDENT_HEAD:
+        return "resident"
+    if tokens <= FEW_TOKENS and head <= FEW_TOKENS_HEAD:
+        return "few tokens"
+    return "streaming" if head <= STREAMING_HEAD else None
+
+
+def interpreted() -> bool:
+    """Whether Triton runs kernels in its interpreter, which works on a CPU and is only fit for checks."""
+    return os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def device_obstacle(device: torch.device) -> str | None:
+    """Why no kernel can run on `device`, or None if they can."""
+    if not HAS_TRITON:
+        return "Triton is not installed (it exists for Linux only)"
+    if device.type != "cuda":
+        return None if interpreted() else "the kernels need a CUDA GPU, or TRITON_INTERPRET=1 to be interpreted slowly"
+    if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
+        card = torch.cuda.get_device_name(device)
+        return f"the kernels need an NVIDIA GPU of compute capability 8.0 or more, not a {card}"
+    return None
+
+
+def shape_obstacle(tokens: int, width: int, heads: int) -> str | None:
+    """Why no kernel takes this shape, or None if one does."""
+    if regime(tokens, width, heads):
+        return None
+    limit = FEW_TOKENS_HEAD if tokens <= FEW_TOKENS else STREAMING_HEAD
+    return f"with {tokens} tokens the kernels take heads of up to {limit}, not {width // heads}"
