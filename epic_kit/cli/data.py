@@ -1,3 +1,70 @@
+"""`epic fetch`, `epic simulate` and `epic features`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
 import typer
 
+from epic_kit.cli.common import DEFAULT_DATA, DataOption
+from epic_kit.errors import EpicError
+
 app = typer.Typer()
+
+
+@app.command()
+def fetch(
+    data: DataOption = DEFAULT_DATA,
+    scenario: Annotated[
+        list[str] | None, typer.Option(help="1 to 4, or all. Repeat it, or use commas.", show_default="all")
+    ] = None,
+    source: Annotated[
+        str | None,
+        typer.Option(
+            "--from",
+            metavar="URL_OR_FOLDER",
+            help="Where scenario_<N>_with_test.zip lie.",
+            show_default="the organisers' release on GitHub",
+        ),
+    ] = None,
+) -> None:
+    """Download and unpack the competition's data, about 14 GB in all.
+
+    Scenarios that are already there are left alone, so the same command finishes an interrupted download.
+    """
+    from epic_kit.data.fetch import fetch
+
+    words = {word.strip() for value in scenario or ["all"] for word in value.split(",")}
+    if unknown := words - {"all", "1", "2", "3", "4"}:
+        raise EpicError(f"Unknown scenario {min(unknown)!r}; choose from 1, 2, 3, 4 and all.")
+    fetch(data, None if "all" in words else sorted(map(int, words)), source)
+    typer.echo(f"The data is in {data}. `epic check --data DIR` reads it through; `epic train` trains on it.")
+
+
+@app.command()
+def simulate(
+    out: Annotated[Path, typer.Argument(help="The folder to write data/ and labels/ into.")],
+    size: Annotated[
+        Literal["tiny", "full"], typer.Option(help="tiny: 5 subjects at 100 Hz, 0.2 GB. full: 30 at 1 kHz, 14 GB.")
+    ] = "tiny",
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same files.")] = 0,
+) -> None:
+    """Write a simulated eight-sensor data set in the EPiC layout."""
+    from epic_kit.data.simulate import simulate
+
+    simulate(out, size, seed)
+    typer.echo(f"Wrote simulated data to {out / 'data'}, and its test labels to {out / 'labels'}.")
+
+
+@app.command()
+def features(
+    file: Annotated[Path, typer.Argument(help="A recording: a CSV file with time in ms and any of the sensors.")],
+    out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+) -> None:
+    """Export a recording's slow tracks, such as heart rate, in physical units.
+
+    An empty cell marks where a sensor cannot tell.
+    """
+    from epic_kit.data.features import write_features
+
+    rows, columns = write_features(file, out)
+    typer.echo(f"Wrote {rows} rows to {out}: {', '.join(columns)}.")

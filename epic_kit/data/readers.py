@@ -52,7 +52,7 @@ def recording_reader(inputs: Inputs | None, channels: tuple[str, ...]) -> Reader
         series = as_inputs(recording, inputs)
         return facts | {"start_ms": series.start_ms, "rate_hz": series.rate_hz, "names": series.names}, series.values
 
-    name = inputs or "gaps"
+    name: str = inputs or "gaps"
     if inputs == "tracks":
         from epic_kit.signals.tracks import TRACKS_VERSION
 
@@ -74,7 +74,8 @@ def read_all(jobs: Sequence[tuple[Path, Reader]]) -> list[Read | FileFault]:
         with locks.setdefault(name, threading.Lock()):
             entry = entries.get(name) or cache.retrieve(folder / name, mapped=reader.mapped)
             if entry is None:
-                if content is None and cache.digest(content := path.read_bytes()) != digest:
+                content = content or path.read_bytes()
+                if cache.digest(content) != digest:
                     raise FileFault(str(path), None, "the file changed while it was being read.")
                 cache.store(folder / name, *reader.parse(content, str(path)))
                 entry = cache.retrieve(folder / name, mapped=reader.mapped)

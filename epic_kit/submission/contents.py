@@ -1,0 +1,129 @@
+"""Matching a submission's files to the templates, and reading its predictions."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from epic_kit.constants import DIMENSIONS
+from epic_kit.data.annotations import off_scale
+from epic_kit.data.header import TIME, FileFault
+from epic_kit.data.layout import FoldId
+from epic_kit.data.table import Table, read_table
+from epic_kit.submission.archive import RESULTS, Archive, Key, open_archive, template_path
+from epic_kit.submission.metric import TIME_TOLERANCE_MS
+
+LISTED_PER_FOLD = 12  # more missing or unknown files than this in one folder make one fault
+
+
+@dataclass
+class Contents:
+    predictions: dict[Key, np.ndarray] = field(default_factory=dict)  # [rows, 2], for each sound file
+    unusable: list[str] = field(default_factory=list)  # faults that leave a template without predictions
+    irregular: list[str] = field(default_factory=list)  # faults that do not: stray files, a wrong top folder
+    off_scale: list[str] = field(default_factory=list)
+    not_plain: list[str] = field(default_factory=list)  # files that are sound, but not plain CSV
+
+
+def read_contents(submission: Path, templates: Mapping[Key, np.ndarray], ignore: Collection[int] = ()) -> Contents:
+    """Read the predictions for `templates`, a mapping to times. Files of the scenarios in `ignore` are not stray."""
+    contents = Contents()
+    with open_archive(Path(submission)) as archive:
+        names = _locate(archive, templates, ignore, contents)
+        for key, name in names.items():
+            try:
+                table = read_table(archive.read(name), name, DIMENSIONS)
+            except FileFault as fault:
+                contents.unusable.append(str(fault))
+                continue
+            faults = _time_faults(table, templates[key])
+            faults += table.cell_faults(~np.isfinite(table.values), "but every prediction must be a finite number")
+            contents.unusable += map(str, faults)
+            contents.off_scale += map(str, off_scale(table))
+            if not faults:
+                contents.predictions[key] = table.values
+            if table.header.separator != "," or not set(DIMENSIONS) <= set(table.header.cells):
+                contents.not_plain.append(name)
+    return contents
+
+
+def _locate(archive: Archive, keys: Collection[Key], ignore: Collection[int], contents: Contents) -> dict[Key, str]:
+    """Each template's file. A wrong top folder is one fault, and the files under it are still looked at."""
+    tops = Counter(match[1] for name in archive.names if (match := re.match(r"((?:.*?/)??)scenario_[1-4]/", name)))
+    top = right = f"{RESULTS}/"
+    if tops and right not in tops:
+        top = min(tops)
+        where = f"under {top!r}" if top else "at the top"
+        contents.irregular.append(f"The scenarios lie {where}; they belong in a top-level folder {right}.")
+        if len(tops) > 1:
+            contents.unusable.append(f"More than one folder holds scenarios: {', '.join(map(repr, sorted(tops)))}.")
+
+    counts = Counter(archive.names)
+    expected = {key: top + template_path(*key).removeprefix(right) for key in keys}
+    found = {key: name for key, name in expected.items() if name in counts}
+    contents.unusable += _missing(keys, found)
+    contents.unusable += [
+        f"{name}: the zip holds it {counts[name]} times." for name in found.values() if counts[name] > 1
+    ]
+    ignored = tuple(f"{top}{FoldId(scenario)}/" for scenario in ignore)
+    stray = {name for name in counts if name.startswith(top) and not name.startswith(ignored)} - set(found.values())
+    contents.irregular += _stray(stray, [name for key, name in expected.items() if key not in found])
+    return found
+
+
+def _missing(keys: Iterable[Key], found: Collection[Key]) -> list[str]:
+    """One fault for a whole scenario or for many files of a fold, otherwise one for each file."""
+    absent: dict[FoldId, list[str]] = defaultdict(list)
+    present = {fold_id.scenario for fold_id, _ in found}
+    for fold_id, name in keys:
+        if (fold_id, name) not in found:
+            absent[fold_id if fold_id.scenario in present else FoldId(fold_id.scenario)].append(name)
+    faults = []
+    for fold_id, names in absent.items():
+        if fold_id.scenario not in present:
+            faults.append(
+                f"{RESULTS}/{fold_id}: missing, with all its {len(names)} files. --scenario looks at one alone."
+            )
+        elif len(names) > LISTED_PER_FOLD:
+            faults.append(
+                f"{RESULTS}/{fold_id}: {len(names)} files are missing, first {template_path(fold_id, names[0])}."
+            )
+        else:
+            faults += [f"{template_path(fold_id, name)}: missing." for name in names]
+    return faults
+
+
+def _stray(names: Iterable[str], missing: list[str]) -> list[str]:
+    folders = defaultdict(list)
+    for name in sorted(names):
+        folders[name.rpartition("/")[0]].append(name)
+    faults = []
+    for folder, inside in folders.items():
+        if len(inside) <= LISTED_PER_FOLD:
+            faults += [f"{_printable(name)}: unknown file; no template has this path." for name in inside]
+            continue
+        fault = f"{_printable(folder)}: {len(inside)} unknown files; no template has a path like {inside[0]!r}."
+        parts = inside[0].split("/")
+        if meant := [
+            name for name in missing if len(set(parts) - set(name.split("/"))) <= 1 and name.endswith(parts[-1])
+        ]:
+            fault += f" Was {meant[0]} meant?"
+        faults.append(fault)
+    return faults
+
+
+def _printable(name: str) -> str:
+    return name if name.isprintable() else repr(name)
+
+
+def _time_faults(table: Table, time_ms: np.ndarray) -> list[FileFault]:
+    if len(table.time_ms) != len(time_ms):
+        return [FileFault(table.source, None, f"it has {len(table.time_ms)} rows; the template has {len(time_ms)}.")]
+    if not (wrong := np.abs(table.time_ms - time_ms) > TIME_TOLERANCE_MS).any():
+        return []
+    row = int(wrong.argmax())
+    hint = " It seems to be in seconds." if np.allclose(table.time_ms * 1000, time_ms) else ""
+    return [table.fault(row, f"{TIME} is {table.time_ms[row]:.12g}; the template has {time_ms[row]:.12g}.{hint}")]
