@@ -7,11 +7,13 @@ from epic_kit.data.clock import regular_times, resample, step_of
 from epic_kit.data.header import FileFault
 from epic_kit.data.table import Table, read_table
 
+PLAUSIBLE_STEP_MS = 5  # ratings 1 apart are a second apart, not a millisecond
+
 
 def parse_template(content: bytes, source: str) -> np.ndarray:
     """A template's times. Its values, which may be the answers, are never parsed."""
     table = read_table(content, source)
-    step_of(table)
+    step_of(table, PLAUSIBLE_STEP_MS)
     return table.time_ms
 
 
@@ -46,4 +48,4 @@ def _parse_ratings(content: bytes, source: str) -> tuple[Table, float]:
         raise table.fault(0, "valence and arousal are empty throughout: this is a template, not labels.")
     if faults := off_scale(table) + table.cell_faults(np.isinf(table.values), "which is not a rating"):
         raise faults[0]
-    return table, step_of(table)
+    return table, step_of(table, PLAUSIBLE_STEP_MS)

@@ -5,12 +5,16 @@ import numpy as np
 from epic_kit.data.table import Table
 
 HOLE_STEPS = 3.5  # a longer pause between rows is a gap; a shorter one is jitter or a dropped sample
-SLOWEST_STEP_MS = 2000
+FASTEST_STEP_MS, SLOWEST_STEP_MS = 0.099, 2000  # 10 kHz and 0.5 Hz
+MOMENT_MS = 5000
 MOST_STEPS_PER_ROW = 100  # bounds the memory that a mistyped time can claim
 
 
-def step_of(table: Table) -> float:
-    """The usual time between rows in ms, once the times are known to be milliseconds that rise."""
+def step_of(table: Table, plausible_ms: float = 0.9) -> float:
+    """The usual time between rows in ms, once the times are known to be milliseconds that rise.
+
+    A file that lasts a moment, in steps shorter than `plausible_ms`, is taken to be in seconds.
+    """
     time_ms = table.time_ms
     if len(time_ms) < 2:
         raise table.fault(0, "the file has one row; a sampling rate needs at least two.")
@@ -18,16 +22,17 @@ def step_of(table: Table) -> float:
     if steps.min() <= 0:
         row = int((steps <= 0).argmax()) + 1
         what = f"runs backwards, from {time_ms[row - 1]:.12g} to" if steps[row - 1] else "repeats"
-        raise table.fault(row, f"time {what} {time_ms[row]:.12g}.")
+        hint = " Is that a thousands separator?" if 1 <= time_ms[row] < 2 and 500 <= time_ms[row - 1] < 1000 else ""
+        raise table.fault(row, f"time {what} {time_ms[row]:.12g}.{hint}")
     step = float(steps[0])
     if steps.min() < steps.max():
         step = float(steps[steps <= HOLE_STEPS * np.quantile(steps, 0.5, method="lower")].mean())
     span = time_ms[-1] - time_ms[0]
-    # As milliseconds, these would be over 10 kHz, or a moment's recording at over 1 kHz.
-    if step < 0.099 or (step < 0.9 and span < 5000):
-        raise table.fault(1, f"time rises by {step:.3g} a row, so it seems to be in seconds. Give it in milliseconds.")
+    advice = "Give it in milliseconds, without thousands separators."
+    if step < FASTEST_STEP_MS or (step < plausible_ms and span < MOMENT_MS):
+        raise table.fault(1, f"time rises by {step:.3g} a row, so it seems to be in seconds. {advice}")
     if step > SLOWEST_STEP_MS:
-        raise table.fault(1, f"time rises by {step:.6g} a row, too much for milliseconds. Give it in milliseconds.")
+        raise table.fault(1, f"time rises by {step:.6g} a row, too much for milliseconds. {advice}")
     if span > MOST_STEPS_PER_ROW * step * len(time_ms):
         row = int(steps.argmax()) + 1
         raise table.fault(row, f"time jumps from {time_ms[row - 1]:.12g} to {time_ms[row]:.12g}.")

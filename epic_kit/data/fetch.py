@@ -6,7 +6,7 @@ import time
 import zipfile
 import zlib
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import requests
 
@@ -85,26 +85,36 @@ def _download_once(url: str, path: Path) -> None:
                     advance(len(chunk))
 
 
+def _members(archive: zipfile.ZipFile, scenario: str) -> dict[str, zipfile.ZipInfo]:
+    """The scenario's files by their path inside it, at whatever depth the zip has its folder."""
+    entries = []
+    for entry in archive.infolist():
+        parts = re.split(r"[/\\]+", entry.filename.removeprefix("./"))
+        if ".." in parts or not parts[0] or any(PureWindowsPath(part).drive for part in parts):
+            raise EpicError(f"its entry {entry.filename!r} points outside the data folder.")
+        if parts[-1] and not any(map(is_clutter, parts)):
+            entries.append(("/" + "/".join(parts), entry))
+    if any(re.search(r"/scenario_[0-9]+/", name) for name, _ in entries):
+        inside = re.compile(rf".*/{scenario}/(.+)")
+    else:  # the scenario's folder has another name, or is the zip itself
+        inside = re.compile(r".*?/((?:fold_[0-9]+/)?(?:train|test)/[^/]+/[^/]+)")
+    members: dict[str, zipfile.ZipInfo] = {}
+    for name, entry in entries:
+        if (match := inside.fullmatch(name)) and members.setdefault(match[1], entry) is not entry:
+            raise EpicError(f"it holds {scenario}/{match[1]} twice.")
+    if not members:
+        raise EpicError(f"it holds no folder {scenario}.")
+    return members
+
+
 def _unpack(path: Path, target: Path) -> None:
-    """Write what the zip holds under a folder of `target`'s name, at any depth, into `target`."""
     with zipfile.ZipFile(path) as archive:
-        members: dict[tuple[str, ...], zipfile.ZipInfo] = {}
-        for entry in archive.infolist():
-            parts = re.split(r"[/\\]+", entry.filename.removeprefix("./"))
-            if ".." in parts or not parts[0] or any(":" in part for part in parts):
-                raise EpicError(f"its entry {entry.filename!r} points outside the data folder.")
-            if not parts[-1] or target.name not in parts[:-1] or any(map(is_clutter, parts)):
-                continue
-            inside = tuple(parts[len(parts) - parts[::-1].index(target.name, 1) :])
-            if members.setdefault(inside, entry) is not entry:
-                raise EpicError(f"it holds {target.name}/{'/'.join(inside)} twice.")
-        if not members:
-            raise EpicError(f"it holds no folder {target.name}.")
+        members = _members(archive, target.name)
         total = sum(entry.file_size for entry in members.values())
         require_space(target.parent, total, target.name)
         with progress(f"Unpacking {path.name}", total) as advance:
             for inside, entry in members.items():
-                (file := target.joinpath(*inside)).parent.mkdir(parents=True, exist_ok=True)
+                (file := target / inside).parent.mkdir(parents=True, exist_ok=True)
                 with archive.open(entry) as packed, file.open("wb") as unpacked:
                     shutil.copyfileobj(packed, unpacked)
                 advance(entry.file_size)

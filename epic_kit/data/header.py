@@ -70,7 +70,7 @@ def quote(text: str, limit: int = 40) -> str:
 
 
 def _canonical(cell: str) -> str:
-    name = cell.strip().lower()
+    name = "_".join(cell.lower().replace("-", " ").split())
     return ALIASES.get(name, name)
 
 

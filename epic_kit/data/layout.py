@@ -107,20 +107,27 @@ def _select(root: Path, folds: list[Fold], scenario: int | None, fold: int | Non
 
 
 def _discover(root: Path, *, physiology: bool) -> list[Fold]:
-    """The folds nearest to `root`. Where data and labels lie side by side, `physiology` tells them apart."""
+    """Each scenario where it lies nearest to `root`. `physiology` tells apart data and labels that lie side by side."""
+    folds: dict[FoldId, Fold] = {}
     level = [root] if root.is_dir() else []
     for _ in range(WRAPPER_DEPTH + 2):
-        if found := [fold for folder in level for fold in _folds_in(folder)]:
-            break
-        level = [child for folder in level for child in _subfolders(folder)]
-    preferred = [f for f in found if any((s / PHYSIOLOGY).is_dir() for s in (f.train, f.test)) == physiology]
-    if len({f.id for f in found}) < len(found) and preferred:
-        found = preferred
-    folds: dict[FoldId, Fold] = {}
-    for fold in found:
-        if (other := folds.setdefault(fold.id, fold)) is not fold:
-            raise EpicError(f"{root} holds {fold.id} twice: {other.test.parent} and {fold.test.parent}. Name one set.")
+        inside = {folder: _folds_in(folder) for folder in level}
+        known = {fold_id.scenario for fold_id in folds}
+        found = [fold for each in inside.values() for fold in each if fold.id.scenario not in known]
+        preferred = [fold for fold in found if _has_physiology(fold) == physiology]
+        if folds:
+            found = [fold for fold in found if _has_physiology(fold) in map(_has_physiology, folds.values())]
+        elif preferred and len({fold.id for fold in found}) < len(found):
+            found = preferred
+        for fold in found:
+            if (other := folds.setdefault(fold.id, fold)) is not fold:
+                raise EpicError(f"{root} holds {fold.id} twice: {other.test.parent} and {fold.test.parent}. Name one.")
+        level = [child for folder in level if not inside[folder] for child in _subfolders(folder)]
     return [folds[key] for key in sorted(folds)]
+
+
+def _has_physiology(fold: Fold) -> bool:
+    return (fold.train / PHYSIOLOGY).is_dir() or (fold.test / PHYSIOLOGY).is_dir()
 
 
 def _folds_in(folder: Path) -> list[Fold]:

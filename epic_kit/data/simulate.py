@@ -19,7 +19,7 @@ from epic_kit.data.staging import require_space, staging
 from epic_kit.errors import EpicError
 
 TEST_MS = 50_000
-SCORED_MS = np.arange(10_000, 40_001, LABEL_STEP_MS)
+SCORED_MS = (10_000, 40_000)
 QUADRANTS = ((1.7, 0.9), (-0.7, -1.7), (1.2, -1.2), (-1.9, 2.0))  # amusing, boring, relaxing, scary; from neutral
 
 
@@ -88,19 +88,17 @@ class _Study:
         """Record one viewing, and write its pieces into every fold."""
         rng = np.random.default_rng([self.seed, 1 + subject, video])
         felt = synthesis.ratings(rng, self.people[subject], self.plots[video])
-        sensors = synthesis.sensors(rng, self.people[subject], felt, self.rate_hz)
-        labels = dict(zip(DIMENSIONS, felt.T, strict=True))
-        length_ms, step_ms = (len(felt) - 1) * LABEL_STEP_MS, 1000 // self.rate_hz
+        sensors = _Text(synthesis.sensors(rng, self.people[subject], felt, self.rate_hz), 1000 // self.rate_hz)
+        labels = _Text(dict(zip(DIMENSIONS, felt.T, strict=True)), LABEL_STEP_MS)
+        blank = _Text({name: np.full(len(felt), np.nan) for name in DIMENSIONS}, LABEL_STEP_MS)
+        length_ms = (len(felt) - 1) * LABEL_STEP_MS
 
         for scenario, design in DESIGNS.items():
             subject_ids, video_ids = self.ids[scenario]
             name = f"sub_{subject_ids[subject]}_vid_{video_ids[video]}.csv"
             train_ms, from_ms = length_ms - design.cut_ms, design.test_from_ms % length_ms
             tested_in = design.tested_in(subject, video)
-            training = {
-                PHYSIOLOGY: _csv(sensors, step_ms, 0, np.arange(0, train_ms + 1, step_ms)),
-                ANNOTATIONS: _csv(labels, LABEL_STEP_MS, 0, np.arange(0, train_ms + 1, LABEL_STEP_MS)),
-            }
+            training = {PHYSIOLOGY: sensors.cut(0, 0, train_ms), ANNOTATIONS: labels.cut(0, 0, train_ms)}
             files = {
                 f"data/{FoldId(scenario, fold)}/train/{kind}": content
                 for fold in design.folds
@@ -108,18 +106,25 @@ class _Study:
                 for kind, content in training.items()
             }
             test = f"{FoldId(scenario, tested_in)}/test"
-            blank = {dimension: np.full(len(felt), np.nan) for dimension in DIMENSIONS}
-            files[f"data/{test}/{PHYSIOLOGY}"] = _csv(sensors, step_ms, from_ms, np.arange(0, TEST_MS + 1, step_ms))
-            files[f"data/{test}/{ANNOTATIONS}"] = _csv(blank, LABEL_STEP_MS, from_ms, SCORED_MS)
-            files[f"labels/{test}/{ANNOTATIONS}"] = _csv(labels, LABEL_STEP_MS, from_ms, SCORED_MS)
+            files[f"data/{test}/{PHYSIOLOGY}"] = sensors.cut(from_ms, 0, TEST_MS)
+            files[f"data/{test}/{ANNOTATIONS}"] = blank.cut(from_ms, *SCORED_MS)
+            files[f"labels/{test}/{ANNOTATIONS}"] = labels.cut(from_ms, *SCORED_MS)
             for folder, content in files.items():
                 (self.out / folder).mkdir(parents=True, exist_ok=True)
                 (self.out / folder / name).write_bytes(content)
 
 
-def _csv(columns: Mapping[str, np.ndarray], step_ms: int, zero_ms: int, time_ms: np.ndarray) -> bytes:
-    """The rows at `time_ms`, on a clock that starts `zero_ms` into the columns."""
-    rows = (zero_ms + time_ms) // step_ms
-    frame = pl.DataFrame({"time": time_ms} | {name: column[rows] for name, column in columns.items()}, nan_to_null=True)
-    frame.write_csv(text := io.BytesIO(), float_precision=3)
-    return text.getvalue()
+class _Text:
+    """Columns as CSV text. Formatting the numbers is the slow part, so it is done once for all the files cut out."""
+
+    def __init__(self, columns: Mapping[str, np.ndarray], step_ms: int) -> None:
+        pl.DataFrame(columns, nan_to_null=True).write_csv(text := io.BytesIO(), float_precision=3)
+        self.lines = pl.read_csv(text.getvalue(), separator="|", infer_schema=False)
+        self.step_ms = step_ms
+
+    def cut(self, zero_ms: int, first_ms: int, last_ms: int) -> bytes:
+        """A file from `first_ms` to `last_ms`, on a clock that starts `zero_ms` into the columns."""
+        time_ms = pl.Series("time", np.arange(first_ms, last_ms + 1, self.step_ms))
+        frame = self.lines.slice((zero_ms + first_ms) // self.step_ms, len(time_ms)).insert_column(0, time_ms)
+        frame.write_csv(text := io.BytesIO(), quote_style="never")
+        return text.getvalue()

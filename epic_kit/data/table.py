@@ -1,6 +1,6 @@
 """The numbers in a CSV file, or the line and the cause of its first fault.
 
-Polars reads a regular file. Whatever it cannot vouch for is read row by row, which knows every line's number.
+NumPy or Polars reads a regular file. What they cannot vouch for is read row by row, which knows each line's number.
 """
 
 import csv
@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
-import polars as pl
 
-from epic_kit.data.header import TIME, FileFault, Header, lines_of, quote, read_header
+from epic_kit.data.header import FileFault, Header, lines_of, quote, read_header
 
 EMPTY = frozenset({"", "na", "n/a", "#n/a", "null", "none"})
+SMALL_BYTES = 64_000  # below this NumPy is the quicker, and spares the import of Polars
 SAMPLE_BYTES = 8192
 
 _NUMBER = re.compile(r"[+-]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?|nan|inf|infinity)", re.IGNORECASE)
@@ -72,6 +72,33 @@ def read_table(content: bytes, source: str, wanted: Sequence[str] = (), *, requi
 
 def _parse_regular(content: bytes, header: Header) -> np.ndarray | None:
     """The columns of a file whose rows are all as wide as its header and hold plain numbers; otherwise None."""
+    separators = np.count_nonzero(np.frombuffer(content, np.uint8) == ord(header.separator))
+    per_row = len(header.cells) - 1
+    if separators <= per_row * header.line:
+        return None
+    columns = _parse_small(content, header) if len(content) < SMALL_BYTES else None
+    if columns is None and (columns := _parse_large(content, header)) is None:
+        return None
+    rows = len(columns)
+    if np.isnan(columns[:, 0]).any():
+        columns = columns[~np.isnan(columns).all(axis=1)]
+    # Both parsers let some short and long rows pass, so count the separators. Blank rows may have theirs or not.
+    return columns if separators in (per_row * (rows + 1), per_row * (len(columns) + 1)) else None
+
+
+def _parse_small(content: bytes, header: Header) -> np.ndarray | None:
+    places = tuple(header.places.values())
+    try:
+        return np.loadtxt(
+            lines_of(content), delimiter=header.separator, comments=None, skiprows=header.line, usecols=places, ndmin=2
+        )
+    except ValueError:
+        return None
+
+
+def _parse_large(content: bytes, header: Header) -> np.ndarray | None:
+    import polars as pl
+
     width, places = len(header.cells), sorted(header.places.values())
     try:
         frame = pl.read_csv(
@@ -79,18 +106,13 @@ def _parse_regular(content: bytes, header: Header) -> np.ndarray | None:
             has_header=False,
             skip_lines=header.line,
             separator=header.separator,
-            decimal_comma=header.separator != "," and b"," in content[-SAMPLE_BYTES:],
+            decimal_comma=header.separator != "," and b"." not in content and b"," in content,
             schema={str(place): pl.Float64 if place in places else pl.String for place in range(width)},
             columns=places if len(places) < width else None,
         )
     except pl.exceptions.PolarsError:
         return None
-    columns = np.array([frame[str(place)].to_numpy() for place in header.places.values()]).T
-    if frame[str(header.places[TIME])].has_nulls():
-        columns = columns[~np.isnan(columns).all(axis=1)]
-    # Polars pads a short row and may cut a long one, so count the separators.
-    separators = np.count_nonzero(np.frombuffer(content, np.uint8) == ord(header.separator))
-    return columns if len(columns) and separators == (width - 1) * (len(columns) + 1) else None
+    return np.array([frame[str(place)].to_numpy() for place in header.places.values()]).T
 
 
 def _parse_rows(content: bytes, source: str, header: Header) -> np.ndarray:
@@ -107,7 +129,7 @@ def _parse_rows(content: bytes, source: str, header: Header) -> np.ndarray:
             hint = " Decimal commas need semicolons or tabs between the cells." if header.separator == "," else ""
             raise FileFault(source, line, f"the row has {len(cells)} cells and the header {width}.{hint}")
         for name, place in header.places.items():
-            text = cells[place].strip()
+            text = cells[place].strip().replace("\N{MINUS SIGN}", "-")
             if not _NUMBER.fullmatch(text):
                 if text.lower() not in EMPTY:
                     raise FileFault(source, line, f"{name} holds the text {quote(text)}, not a number.")

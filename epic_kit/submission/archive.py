@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from epic_kit.data.header import FileFault
-from epic_kit.data.layout import ANNOTATIONS, FoldId, is_clutter
+from epic_kit.data.layout import ANNOTATIONS, FoldId
 from epic_kit.errors import EpicError
 
 RESULTS = "results"
@@ -53,7 +53,7 @@ def template_path(fold_id: FoldId, trial_name: str) -> str:
 class Archive:
     """The CSV files of a submission."""
 
-    names: list[str]  # with forward slashes; a zip can hold a name twice
+    names: list[str]  # a zip can hold a name twice
     read: Callable[[str], bytes]
 
 
@@ -108,7 +108,7 @@ def _open_folder(folder: Path) -> Archive:
 
 
 def _is_csv(name: str) -> bool:
-    return name.lower().endswith(".csv") and not any(is_clutter(p) and p not in (".", "..") for p in name.split("/"))
+    return name.lower().endswith(".csv")
 
 
 def _limit_sizes(submission: Path, sizes: list[tuple[str, int]]) -> None:

@@ -42,5 +42,7 @@ def check_contents(submission: Path, templates: Mapping[Key, np.ndarray], only: 
             f"The organisers' scorer may not read {len(contents.not_plain)} of the files, first "
             f"{contents.not_plain[0]}. It expects commas, decimal points and the header time,valence,arousal."
         )
+    if contents.hidden:
+        warnings.append(f"The organisers' scorer may refuse hidden CSV files such as {contents.hidden[0]}.")
     scenarios = tuple(sorted({fold_id.scenario for fold_id, _ in templates}))
     return Check(len(templates), scenarios, contents.irregular + contents.unusable + contents.off_scale, warnings)

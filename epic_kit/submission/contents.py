@@ -1,7 +1,7 @@
 """Matching a submission's files to the templates, and reading its predictions."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 from epic_kit.constants import DIMENSIONS
 from epic_kit.data.annotations import off_scale
 from epic_kit.data.header import TIME, FileFault
-from epic_kit.data.layout import FoldId
+from epic_kit.data.layout import FoldId, is_clutter
 from epic_kit.data.table import Table, read_table
 from epic_kit.submission.archive import RESULTS, Archive, Key, open_archive, template_path
 from epic_kit.submission.metric import TIME_TOLERANCE_MS
@@ -26,6 +26,7 @@ class Contents:
     irregular: list[str] = field(default_factory=list)  # faults that do not: stray files, a wrong top folder
     off_scale: list[str] = field(default_factory=list)
     not_plain: list[str] = field(default_factory=list)  # files that are sound, but not plain CSV
+    hidden: list[str] = field(default_factory=list)  # CSV files that an operating system left under `results`
 
 
 def read_contents(submission: Path, templates: Mapping[Key, np.ndarray], ignore: Collection[int] = ()) -> Contents:
@@ -51,27 +52,38 @@ def read_contents(submission: Path, templates: Mapping[Key, np.ndarray], ignore:
 
 
 def _locate(archive: Archive, keys: Collection[Key], ignore: Collection[int], contents: Contents) -> dict[Key, str]:
-    """Each template's file. A wrong top folder is one fault, and the files under it are still looked at."""
-    tops = Counter(match[1] for name in archive.names if (match := re.match(r"((?:.*?/)??)scenario_[1-4]/", name)))
-    top = right = f"{RESULTS}/"
-    if tops and right not in tops:
-        top = min(tops)
-        where = f"under {top!r}" if top else "at the top"
-        contents.irregular.append(f"The scenarios lie {where}; they belong in a top-level folder {right}.")
-        if len(tops) > 1:
-            contents.unusable.append(f"More than one folder holds scenarios: {', '.join(map(repr, sorted(tops)))}.")
+    """Each template's file. A mistake in every path is one fault, and the files are still looked at."""
+    stored: dict[str, list[str]] = defaultdict(list)
+    for name in archive.names:
+        path = name.replace("\\", "/")
+        if not any(is_clutter(part) and part.strip(".") for part in path.split("/")):
+            stored[path].append(name)
+        elif path.startswith(f"{RESULTS}/"):
+            contents.hidden.append(_printable(path))
+    if any(path not in names for path, names in stored.items() if "scenario_" in path):
+        contents.irregular.append("The paths in the zip have backslashes; they need forward slashes.")
 
-    counts = Counter(archive.names)
-    expected = {key: top + template_path(*key).removeprefix(right) for key in keys}
-    found = {key: name for key, name in expected.items() if name in counts}
+    top = _top(stored, contents)
+    expected = {key: top + template_path(*key).removeprefix(f"{RESULTS}/") for key in keys}
+    found = {key: path for key, path in expected.items() if path in stored}
     contents.unusable += _missing(keys, found)
-    contents.unusable += [
-        f"{name}: the zip holds it {counts[name]} times." for name in found.values() if counts[name] > 1
-    ]
+    contents.unusable += [f"{path}: the zip holds it more than once." for path in found.values() if stored[path][1:]]
     ignored = tuple(f"{top}{FoldId(scenario)}/" for scenario in ignore)
-    stray = {name for name in counts if name.startswith(top) and not name.startswith(ignored)} - set(found.values())
-    contents.irregular += _stray(stray, [name for key, name in expected.items() if key not in found])
-    return found
+    stray = {path for path in stored if path.startswith(top) and not path.startswith(ignored)} - set(found.values())
+    contents.irregular += _stray(stray, [path for key, path in expected.items() if key not in found])
+    return {key: stored[path][0] for key, path in found.items()}
+
+
+def _top(paths: Iterable[str], contents: Contents) -> str:
+    """The folder that holds the scenarios."""
+    tops = sorted({match[1] for path in paths if (match := re.match(r"((?:.*?/)??)scenario_[1-4]/", path))})
+    if not tops or f"{RESULTS}/" in tops:
+        return f"{RESULTS}/"
+    where = f"under {tops[0]!r}" if tops[0] else "at the top"
+    contents.irregular.append(f"The scenarios lie {where}; they belong in a top-level folder {RESULTS}/.")
+    if len(tops) > 1:
+        contents.unusable.append(f"More than one folder holds scenarios: {', '.join(map(repr, tops))}.")
+    return tops[0]
 
 
 def _missing(keys: Iterable[Key], found: Collection[Key]) -> list[str]:
@@ -106,12 +118,10 @@ def _stray(names: Iterable[str], missing: list[str]) -> list[str]:
             faults += [f"{_printable(name)}: unknown file; no template has this path." for name in inside]
             continue
         fault = f"{_printable(folder)}: {len(inside)} unknown files; no template has a path like {inside[0]!r}."
-        parts = inside[0].split("/")
-        if meant := [
-            name for name in missing if len(set(parts) - set(name.split("/"))) <= 1 and name.endswith(parts[-1])
-        ]:
-            fault += f" Was {meant[0]} meant?"
-        faults.append(fault)
+        parts = set(inside[0].split("/"))
+        alike = (path for path in missing if len(parts - set(path.split("/"))) <= 1)
+        meant = next((path for path in alike if path.rpartition("/")[2] in parts), None)
+        faults.append(f"{fault} Was {meant} meant?" if meant else fault)
     return faults
 
 

@@ -162,10 +162,8 @@ def _score_submission(submission: Path, labels: Ratings) -> Score:
             len(faults) > SHOWN_FAULTS
         )
         raise EpicError("\n".join([f"{submission} cannot be scored:", *faults[:SHOWN_FAULTS], *more]))
-    if contents.off_scale:
-        log.warning(
-            "%d files are scored as they are, though off the scale: %s", len(contents.off_scale), contents.off_scale[0]
-        )
+    if off_scale := contents.off_scale:
+        log.warning("Scoring values off the scale as they are, in %d files. First: %s", len(off_scale), off_scale[0])
     return score_predictions({key: (labels[key][0], values) for key, values in contents.predictions.items()}, labels)
 
 
