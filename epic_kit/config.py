@@ -51,6 +51,11 @@ class Settings(BaseModel):
     anchor: bool = True  # start from a label-only prediction and blend; otherwise the network's output stands
     cohort: bool = True  # pool the unlabelled physiology of all test subjects who watched a video
 
+    @property
+    def uses_cohort(self) -> bool:
+        """The cohort corrects an anchor, and reads normalised tracks."""
+        return self.cohort and self.anchor and self.normalise and self.inputs == "tracks"
+
     @field_validator("channels", mode="before")
     @classmethod
     def _in_sensor_order(cls, value: Any) -> tuple[str, ...]:

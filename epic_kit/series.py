@@ -23,3 +23,20 @@ class Series:
     @property
     def time_ms(self) -> np.ndarray:
         return self.start_ms + np.arange(len(self)) * (1000 / self.rate_hz)
+
+    def step_at(self, time_ms: np.ndarray | float) -> np.ndarray:
+        """The nearest step to each time, within the series."""
+        steps = np.rint((np.asarray(time_ms) - self.start_ms) * (self.rate_hz / 1000))
+        return steps.astype(np.int64).clip(0, len(self) - 1)
+
+    def at(self, time_ms: np.ndarray) -> np.ndarray:
+        return self.values[self.step_at(time_ms)]
+
+    @property
+    def end_ms(self) -> float:
+        return self.start_ms + (len(self) - 1) * (1000 / self.rate_hz)
+
+
+def resample(values: np.ndarray, from_ms: np.ndarray, to_ms: np.ndarray) -> np.ndarray:
+    """Interpolate the columns of `values` [len(from_ms), columns], holding the first and last rows beyond them."""
+    return np.stack([np.interp(to_ms, from_ms, column) for column in values.T], axis=1)

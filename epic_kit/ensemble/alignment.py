@@ -1,0 +1,70 @@
+"""Finding where in a known video some new subjects' clips lie, from their pooled physiology.
+
+A film startles everyone at the same moments. Where the new cohort's traits match the known cohort's at some offset,
+the known ratings at that offset are the prediction. Otherwise the clips lie beyond what is known, and the anchor stands.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage, signal, special
+
+from epic_kit.clips import Clip, by_video
+from epic_kit.ensemble.anchors import video_level
+from epic_kit.ensemble.cohort import pooled, pooled_ratings
+
+TREND_S = 15.0  # slower changes than this do not tell the time
+INDEPENDENT_S = 3.0  # tracks this far apart count as separate evidence
+BEYOND = 0.5  # the prior probability that a clip starts after the known part of every video
+OWN_OFFSET = 0.05  # the prior probability that a video was cut at another place than the rest
+
+
+def aligned_ratings(known: Sequence[Clip], wanted: Sequence[Clip]) -> list[np.ndarray]:
+    rated = by_video(known)
+    evidence = {
+        video: _log_odds(_swings(rated[video]), _swings(clips), clips[0].inputs.rate_hz)
+        for video, clips in by_video(wanted).items()
+        if video in rated
+    }
+    # One entry for each offset into the longest video, and a last one for "beyond".
+    offsets = max(map(len, evidence.values()), default=1)
+    evidence = {video: np.pad(odds, (0, offsets + 1 - len(odds))) for video, odds in evidence.items()}
+    prior = np.append(np.full(offsets, (1 - BEYOND) / offsets), BEYOND)
+    total = sum(evidence.values())
+    beliefs = {}
+    for video, own in evidence.items():
+        expected = (1 - OWN_OFFSET) * special.softmax(total - own + np.log(prior)) + OWN_OFFSET * prior
+        beliefs[video] = special.softmax(own + np.log(expected))[:-1]
+
+    ratings = {video: pooled_ratings(rated[video]) for video in beliefs}
+    predictions = []
+    for clip, anchor in zip(wanted, video_level(known, wanted), strict=True):
+        prediction = np.tile(anchor, (len(clip.time_ms), 1))
+        if trace := ratings.get(clip.video):
+            time_ms = (clip.time_ms - clip.start_ms)[:, None] + np.arange(offsets) * (1000 / trace.rate_hz)
+            inside = (time_ms <= trace.end_ms) * beliefs[clip.video]
+            prediction += np.einsum("ko,kod->kd", inside, trace.at(time_ms) - anchor)
+        predictions.append(prediction)
+    return predictions
+
+
+def _swings(clips: Sequence[Clip]) -> np.ndarray:
+    mean = pooled(clips, lambda clip, time_ms: np.nan_to_num(clip.inputs.at(time_ms)))
+    return mean.values - ndimage.uniform_filter1d(mean.values, round(TREND_S * mean.rate_hz), axis=0)
+
+
+def _log_odds(known: np.ndarray, new: np.ndarray, rate_hz: float) -> np.ndarray:
+    """For each offset of `new` into `known`: the evidence that they show the same events, against unrelated ones.
+
+    A match is expected to correlate as well as the known events stand out from what the new cohort shows at all.
+    """
+
+    def overlapping(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return signal.fftconvolve(a.astype(float), b[::-1].astype(float), axes=0)[len(b) - 1 :].sum(1)
+
+    steps = np.minimum(len(new), len(known) - np.arange(len(known)))
+    product = overlapping(known, new)
+    known_power, new_power = overlapping(known**2, np.ones_like(new)), overlapping(np.ones_like(known), new**2)
+    same = (known_power + new_power - 2 * product).clip(0) + 1e-6
+    unrelated = (known_power + new_power).clip(0) + 1e-6
+    return 0.5 * steps / (INDEPENDENT_S * rate_hz) * np.log(unrelated / same)

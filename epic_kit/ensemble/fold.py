@@ -1,0 +1,72 @@
+"""From a fold's trained members to its outcome."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from epic_kit.clips import Clip, by_video
+from epic_kit.constants import NEUTRAL
+from epic_kit.ensemble.blend import fit_weights
+from epic_kit.ensemble.cohort import pooled
+from epic_kit.ensemble.evidence import Evidence
+from epic_kit.ensemble.outcome import Outcome
+from epic_kit.series import resample
+from epic_kit.training.backend import Backend
+from epic_kit.training.inference import infer
+from epic_kit.training.plan import Plan
+from epic_kit.training.run import Run
+
+
+def conclude(run: Run, backend: Backend, plan: Plan) -> Outcome:
+    """Predict each member's validation files and the test files, and fit the blend on the former."""
+    stride_s = run.settings.stride_s
+    test = [clip.every(stride_s) for clip in plan.test]
+    held_clips = [[clip.every(stride_s) for clip in member.split.held] for member in plan.members]
+    outputs = infer(run, backend, plan.id, [test + clips for clips in held_clips])
+    rows = sum(len(clip.time_ms) for clip in test)
+    held = [
+        gather(plan, member.split.known, clips, own[None, rows:])
+        for member, clips, own in zip(plan.members, held_clips, outputs, strict=True)
+    ]
+
+    def weights(without: int | None = None) -> dict[str, np.ndarray]:
+        members = [member for member in plan.members if member.index != without]
+        units = sum(member.units for member in members)
+        return fit_weights([held[member.index] for member in members], units, plan.scenario, run.settings)
+
+    return Outcome(
+        test=gather(plan, plan.train, test, np.stack([own[:rows] for own in outputs])),
+        weights=weights(),
+        templates={clip.name: clip.time_ms for clip in plan.test},
+        held=held,
+        held_weights=[weights(without=member.index) for member in plan.members],
+    )
+
+
+def gather(plan: Plan, known: Sequence[Clip], clips: Sequence[Clip], outputs: np.ndarray) -> Evidence:
+    """The evidence on `clips`, given the members' `outputs` [members, rows, outputs]. It never sees their labels."""
+    wanted = [clip.unlabelled() for clip in clips]
+    lengths = [len(clip.time_ms) for clip in clips]
+    levels = plan.scenario.anchor(known, wanted) if plan.settings.anchor else np.full((len(clips), 2), NEUTRAL)
+    anchor = cohort = np.repeat(levels, lengths, axis=0)
+    residual, shared = outputs[..., -2:], np.zeros_like(anchor)
+    starts = np.cumsum([0, *lengths[:-1]])
+    if plan.settings.uses_cohort:
+        cohort = np.concatenate(plan.scenario.cohort(known, wanted))
+        own = dict(zip(wanted, np.split(residual.mean(0), starts[1:]), strict=True))
+        means = {
+            video: pooled(viewers, lambda clip, time_ms: resample(own[clip], clip.time_ms, time_ms))
+            for video, viewers in by_video(wanted).items()
+        }
+        shared = np.concatenate([means[clip.video].at(clip.time_ms - clip.start_ms) for clip in wanted])
+    return Evidence(
+        names=np.array([clip.name for clip in clips]),
+        starts=starts,
+        time_ms=np.concatenate([clip.time_ms for clip in clips]),
+        labels=np.concatenate([clip.labels for clip in clips]),
+        anchor=anchor,
+        cohort=cohort,
+        residual=residual,
+        shared=shared,
+        direct=outputs[..., :2],
+    )

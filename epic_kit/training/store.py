@@ -1,0 +1,51 @@
+"""Arrays and facts in a safetensors file that appears whole and is verified when read."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from epic_kit.errors import EpicError
+from epic_kit.files import atomic
+
+Arrays = dict[str, np.ndarray]
+
+
+def save(path: Path, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any]) -> None:
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    text = json.dumps(facts)
+    try:
+        with atomic(path) as scratch:
+            save_file(contiguous, scratch, {"facts": text, "checksum": _checksum(contiguous, text)})
+    except SafetensorError as error:
+        raise EpicError(f"Cannot write {path}: {error}. The same command resumes from here.") from None
+
+
+def load(path: Path) -> tuple[Arrays, dict[str, Any]]:
+    try:
+        with safe_open(path, "numpy") as file:
+            arrays, metadata = {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+    except FileNotFoundError:
+        raise EpicError(f"{path} is missing. `epic train` with the run's settings makes it again.") from None
+    except SafetensorError as error:
+        raise damaged(path, str(error)) from None
+    if metadata.get("checksum") != _checksum(arrays, metadata.get("facts", "")):
+        raise damaged(path, "its checksum does not match")
+    return arrays, json.loads(metadata["facts"])
+
+
+def damaged(path: Path, cause: str) -> EpicError:
+    return EpicError(f"{path} is damaged ({cause}). Delete it, and `epic train` with the run's settings makes it again.")
+
+
+def _checksum(arrays: Arrays, text: str) -> str:
+    checksum = xxhash.xxh3_128(text.encode())
+    for name, array in sorted(arrays.items()):
+        checksum.update(f"{name}{array.dtype}{array.shape}".encode())
+        checksum.update(array.data)
+    return checksum.hexdigest()
