@@ -39,7 +39,8 @@ def choose_backend(
         if backend == "triton":
             raise EpicError(f"--backend triton was asked for, but {obstacle}.")
         return Backend(chosen, "torch", f"PyTorch on {place}, because {obstacle}.")
-    kernels = " and ".join(sorted({str(regimes.regime(*shape)) for shape in shapes}))
+    mixed = on_gpu and settings.tokens == "channel"
+    kernels = " and ".join(sorted({str(regimes.regime(*shape, mixed)) for shape in shapes}))
     how = "interpreted" if regimes.interpreted() else "compiled"
     why = "as asked" if backend == "triton" else "because they take this shape and this GPU"
     return Backend(chosen, "triton", f"Triton's {kernels} kernels, {how} on {place}, {why}.")

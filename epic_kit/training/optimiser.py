@@ -53,7 +53,8 @@ class AdamW:
         for (name, weight), gradient in zip(self._weights.items(), gradients, strict=True):
             mean, square = self.moments[f"mean.{name}"], self.moments[f"square.{name}"]
             decay = name.endswith("_weight")  # not gains, shifts and biases
-            ops.adamw(weight, self.working[name], gradient, mean, square, self._rates, decay, backend=self._backend)
+            copy = None if self.working[name].dtype == weight.dtype else self.working[name]
+            ops.adamw(weight, copy, gradient, mean, square, self._rates, decay, backend=self._backend)
 
     @torch.no_grad()
     def restore(self, moments: Mapping[str, Tensor]) -> None:

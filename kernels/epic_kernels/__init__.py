@@ -1,6 +1,15 @@
 """Multi-scale pooling and attention operators: Triton kernels behind their PyTorch definitions."""
 
-from epic_kernels.operators import adamw, attention_block, mlp_block, norm_mean, pool, pool_attention
+from epic_kernels.operators import (
+    NoKernelError,
+    adamw,
+    attention,
+    attention_block,
+    mlp_block,
+    norm_mean,
+    pool,
+    pool_attention,
+)
 from epic_kernels.weights import SCALES, Attention, Embedding, Mlp, token_counts
 
 __all__ = [
@@ -8,7 +17,9 @@ __all__ = [
     "Attention",
     "Embedding",
     "Mlp",
+    "NoKernelError",
     "adamw",
+    "attention",
     "attention_block",
     "mlp_block",
     "norm_mean",

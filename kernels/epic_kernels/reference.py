@@ -96,7 +96,7 @@ def norm_mean(tokens: Tensor) -> Tensor:
 
 
 def adamw(
-    weight: Tensor, working: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, rates: Tensor, decay: bool
+    weight: Tensor, working: Tensor | None, gradient: Tensor, mean: Tensor, square: Tensor, rates: Tensor, decay: bool
 ) -> None:
     mean_rate, square_rate, step_size, correction, shrink = rates.unbind()
     gradient = gradient.to(weight.dtype)
@@ -105,7 +105,7 @@ def adamw(
     if decay:
         weight.mul_(1 - shrink)
     weight.addcdiv_(mean * step_size, square.sqrt().mul_(correction).add_(ADAM_EPSILON), value=-1)
-    if working.dtype != weight.dtype:
+    if working is not None:
         working.copy_(weight)
 
 

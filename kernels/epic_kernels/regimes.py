@@ -10,7 +10,7 @@ Regime = Literal["resident", "few tokens", "streaming"]
 
 RESIDENT_TOKENS = 64
 RESIDENT_WIDTH = 128
-RESIDENT_HEAD = 64
+RESIDENT_HEAD = 32
 FEW_TOKENS = 16
 FEW_TOKENS_HEAD = 512
 STREAMING_HEAD = 256
@@ -18,10 +18,13 @@ STREAMING_HEAD = 256
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 
 
-def regime(tokens: int, width: int, heads: int) -> Regime | None:
-    """The kernels for sequences of up to `tokens` tokens, or None if the shape is outside all of them."""
+def regime(tokens: int, width: int, heads: int, mixed: bool = False) -> Regime | None:
+    """The kernels for sequences of up to `tokens` tokens, or None if the shape is outside all of them.
+
+    `mixed` means float32 tokens beside 16-bit weights.
+    """
     head = width // heads
-    if tokens <= RESIDENT_TOKENS and width <= RESIDENT_WIDTH and head <= RESIDENT_HEAD:
+    if tokens <= RESIDENT_TOKENS and width <= RESIDENT_WIDTH and head <= RESIDENT_HEAD and not mixed:
         return "resident"
     if tokens <= FEW_TOKENS and head <= FEW_TOKENS_HEAD:
         return "few tokens"
@@ -43,6 +46,16 @@ def device_obstacle(device: torch.device) -> str | None:
         card = torch.cuda.get_device_name(device)
         return f"the kernels need an NVIDIA GPU of compute capability 8.0 or more, not a {card}"
     return None
+
+
+def dtype_obstacle(dtype: torch.dtype, multiplies: bool) -> str | None:
+    """Why a kernel, with or without matrix products, cannot take `dtype`, or None if it can."""
+    if interpreted():  # it gets bfloat16 wrong, and says nothing
+        taken = dtype in (torch.float32, torch.float16)
+        return None if taken else f"Triton's interpreter takes float32 and float16, not {dtype}"
+    if dtype in (torch.bfloat16, torch.float16) or (dtype == torch.float32 and not multiplies):
+        return None
+    return f"this kernel is built for bfloat16 and float16, not {dtype}"
 
 
 def shape_obstacle(tokens: int, width: int, heads: int) -> str | None:

@@ -1,0 +1,1 @@
+"""Sequences too wide or too long to stay on chip: PyTorch does the large matrix products, and kernels the rest."""
