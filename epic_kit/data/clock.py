@@ -26,7 +26,10 @@ def step_of(table: Table, plausible_ms: float = 0.9) -> float:
         raise table.fault(row, f"time {what} {time_ms[row]:.12g}.{hint}")
     step = float(steps[0])
     if steps.min() < steps.max():
-        step = float(steps[steps <= HOLE_STEPS * np.quantile(steps, 0.5, method="lower")].mean())
+        usual = np.quantile(steps, 0.5, method="lower")
+        steps_taken = steps[steps <= HOLE_STEPS * usual] / usual
+        dropped_samples = np.abs(steps_taken - steps_taken.round()).max() < 0.05  # rather than jitter
+        step = float(usual * steps_taken.sum() / (steps_taken.round().sum() if dropped_samples else len(steps_taken)))
     span = time_ms[-1] - time_ms[0]
     advice = "Give it in milliseconds, without thousands separators."
     if step < FASTEST_STEP_MS or (step < plausible_ms and span < MOMENT_MS):
@@ -49,7 +52,7 @@ def resample(time_ms: np.ndarray, values: np.ndarray, step_ms: float, grid_ms: n
     """Interpolate `values` [rows, columns], whose rows are about `step_ms` apart, at `grid_ms`. Gaps stay NaN."""
     if len(grid_ms) == len(time_ms) and np.abs(grid_ms - time_ms).max() <= 0.01 * step_ms:
         return values
-    resampled = np.array([np.interp(grid_ms, time_ms, column) for column in values.T]).T
+    resampled = np.array([np.interp(grid_ms, time_ms, column) for column in values.T], values.dtype).T
     holes = np.flatnonzero(np.diff(time_ms) > HOLE_STEPS * step_ms)
     firsts = np.searchsorted(grid_ms, time_ms[holes] + step_ms / 2)
     ends = np.searchsorted(grid_ms, time_ms[holes + 1] - step_ms / 2)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import polars
+
 from epic_kit.progress import progress
 
 Item = TypeVar("Item")
@@ -12,8 +14,6 @@ Result = TypeVar("Result")
 
 def map_parallel(description: str, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Apply `work` to each item, on a thread per core: parsing, hashing and filtering all release the GIL."""
-    import polars
-
     results = []
     pool = ThreadPoolExecutor(polars.thread_pool_size())  # which heeds affinity and a container's quota
     try:

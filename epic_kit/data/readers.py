@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from epic_kit.constants import DIMENSIONS
 from epic_kit.data import cache
-from epic_kit.data.annotations import parse_template, parse_training_labels
+from epic_kit.data.annotations import template_times, training_labels
 from epic_kit.data.header import FileFault
 from epic_kit.data.parallel import map_parallel
 from epic_kit.data.recording import Inputs, as_inputs, parse_recording
+from epic_kit.data.table import read_table
 
 Parsed = tuple[dict[str, Any], np.ndarray]
 
@@ -32,8 +34,15 @@ class Read:
     entry: cache.Entry
 
 
-LABELS = Reader("labels", lambda content, source: ({}, np.column_stack(parse_training_labels(content, source))))
-TEMPLATE = Reader("times", lambda content, source: ({}, parse_template(content, source)))
+def _labels(content: bytes, source: str) -> Parsed:
+    return {}, np.column_stack(training_labels(read_table(content, source, DIMENSIONS)))  # time, valence, arousal
+
+
+def _template(content: bytes, source: str) -> Parsed:
+    return {}, template_times(read_table(content, source))
+
+
+LABELS, TEMPLATE = Reader("labels", _labels), Reader("times", _template)
 
 
 def recording_reader(inputs: Inputs | None, channels: tuple[str, ...]) -> Reader:

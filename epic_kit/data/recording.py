@@ -26,12 +26,13 @@ def parse_recording(content: bytes, source: str, channels: tuple[str, ...] = ())
         raise EpicError(f"Unknown sensor {', '.join(sorted(unknown))}; choose from {', '.join(SENSORS)}.")
     wanted = [name for name in SENSORS if name in channels or not channels]
     table = read_table(content, source, wanted, required=bool(channels))
-    if max(np.fmax.reduce(table.values, axis=None), -np.fmin.reduce(table.values, axis=None)) > LARGEST_VALUE:
+    if any(np.fmax.reduce(np.abs(column)) > LARGEST_VALUE for column in table.columns):
         raise table.cell_faults(np.abs(table.values) > LARGEST_VALUE, "which no sensor reads")[0]
     step_ms = step_of(table)
     start_ms, rate_hz = float(table.time_ms[0]), rate_of(step_ms)
-    values = resample(table.time_ms, table.values, step_ms, regular_times(start_ms, table.time_ms[-1], rate_hz))
-    return Series(start_ms, rate_hz, table.names, values.astype(np.float32, order="F"))
+    values = np.array(table.columns, np.float32).T
+    values = resample(table.time_ms, values, step_ms, regular_times(start_ms, table.time_ms[-1], rate_hz))
+    return Series(start_ms, rate_hz, table.names, values)
 
 
 def as_inputs(recording: Series, inputs: Inputs) -> Series:

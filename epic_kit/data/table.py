@@ -1,24 +1,23 @@
 """The numbers in a CSV file, or the line and the cause of its first fault.
 
-NumPy or Polars reads a regular file. What they cannot vouch for is read row by row, which knows each line's number.
+Polars reads a regular file. What it cannot vouch for is read row by row, which knows each line's number.
 """
 
-import csv
-import re
-from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from functools import cached_property
+from itertools import accumulate, groupby, islice, pairwise
 
 import numpy as np
+import polars as pl
 
-from epic_kit.data.header import FileFault, Header, lines_of, quote, read_header
+from epic_kit.data.header import TIME, FileFault, Header, quote, read_header
+from epic_kit.data.rows import ends_inside_a_number, filled_rows, parse_rows
 
-EMPTY = frozenset({"", "na", "n/a", "#n/a", "null", "none"})
-SMALL_BYTES = 64_000  # below this NumPy is the quicker, and spares the import of Polars
-SAMPLE_BYTES = 8192
+BATCH_BYTES = 4_000_000
 
-_NUMBER = re.compile(r"[+-]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?|nan|inf|infinity)", re.IGNORECASE)
+Columns = list[np.ndarray]  # float64: time, then the wanted columns
 
 
 @dataclass(frozen=True)
@@ -28,15 +27,20 @@ class Table:
     source: str
     header: Header
     time_ms: np.ndarray  # [rows] float64
-    values: np.ndarray  # [rows, len(names)] float64
+    columns: Columns  # one for each of `names`
     content: bytes = field(repr=False)
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(self.header.places)[1:]
 
+    @cached_property
+    def values(self) -> np.ndarray:
+        """[rows, len(names)]"""
+        return np.array(self.columns).T
+
     def fault(self, row: int, cause: str) -> FileFault:
-        line, _ = next(islice(_rows(self.content, self.source, self.header), int(row), None))
+        line, _ = next(islice(filled_rows(self.content, self.source, self.header), int(row), None))
         return FileFault(self.source, line, cause)
 
     def cell_faults(self, wrong: np.ndarray, cause: str) -> list[FileFault]:
@@ -50,56 +54,66 @@ class Table:
         return [self.fault(int(row), f"{self.names[column]} is {shown}, {cause}{others}.")]
 
 
-def read_table(content: bytes, source: str, wanted: Sequence[str] = (), *, required: bool = True) -> Table:
+def read_table(
+    content: bytes, source: str, wanted: Sequence[str] = (), *, required: bool = True, parsed: Columns | None = None
+) -> Table:
     """Parse `time` and the `wanted` columns, and no others. Unless `required`, one of them is enough."""
     header = read_header(content, source, wanted)
     missing = [name for name in wanted if name not in header.places]
     if missing and (required or len(missing) == len(wanted)):
         cause = f"no {' or '.join(missing)} column; the header reads {quote(header.separator.join(header.cells), 90)}."
         raise FileFault(source, header.line, cause)
-    columns = _parse_regular(content, header)
-    if columns is None:
-        columns = _parse_rows(content, source, header)
-    if not len(columns):
+    time_ms, *columns = parsed or _parse_regular(content, header) or parse_rows(content, source, header)
+    if not len(time_ms):
         raise FileFault(source, header.line, "the file is empty below its header.")
-    table = Table(source, header, columns[:, 0], columns[:, 1:], content)
-    if not (finite := np.isfinite(table.time_ms)).all():
+    table = Table(source, header, time_ms, columns, content)
+    if not (finite := np.isfinite(time_ms)).all():
         raise table.fault(int(finite.argmin()), "the row has no time.")
-    if _ends_inside_a_number(content, header.separator):
-        raise table.fault(len(columns) - 1, "the last row is truncated: the file ends inside its last number.")
+    if ends_inside_a_number(content, header.separator):
+        raise table.fault(len(time_ms) - 1, "the last row is truncated: the file ends inside its last number.")
     return table
 
 
-def _parse_regular(content: bytes, header: Header) -> np.ndarray | None:
+def read_tables(files: Iterable[tuple[bytes, str]], wanted: Sequence[str] = ()) -> Iterator[Table | FileFault]:
+    """`read_table` for each content and source, with a file's fault in its place.
+
+    Starting the parser costs more than a small file does, so files with the same header go through it together.
+    """
+    for batch in _batches(files):
+        for (content, source), parsed in zip(batch, _parse_together([c for c, _ in batch], wanted), strict=True):
+            try:
+                yield read_table(content, source, wanted, parsed=parsed)
+            except FileFault as fault:
+                yield fault
+
+
+def _batches(files: Iterable[tuple[bytes, str]]) -> Iterator[list[tuple[bytes, str]]]:
+    for _, alike in groupby(files, key=lambda file: file[0].partition(b"\n")[0]):
+        batch, size = [], 0
+        for file in alike:
+            batch.append(file)
+            if (size := size + len(file[0])) > BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
+        if batch:
+            yield batch
+
+
+def _parse_together(contents: list[bytes], wanted: Sequence[str]) -> Sequence[Columns | None]:
+    """Each file's columns, if every line below their common header is a regular row."""
+    head = contents[0].partition(b"\n")[0] + b"\n"
+    bodies = [content[len(head) :].rstrip(b"\r\n") + b"\n" for content in contents]
+    bounds = [0, *accumulate(_count(body, "\n") for body in bodies)]
+    with suppress(FileFault):
+        columns = _parse_regular(b"".join([head, *bodies]), read_header(head, "", wanted))
+        if columns and len(columns[0]) == bounds[-1]:
+            return [[column[first:end] for column in columns] for first, end in pairwise(bounds)]
+    return [None] * len(contents)
+
+
+def _parse_regular(content: bytes, header: Header) -> Columns | None:
     """The columns of a file whose rows are all as wide as its header and hold plain numbers; otherwise None."""
-    separators = np.count_nonzero(np.frombuffer(content, np.uint8) == ord(header.separator))
-    per_row = len(header.cells) - 1
-    if separators <= per_row * header.line:
-        return None
-    columns = _parse_small(content, header) if len(content) < SMALL_BYTES else None
-    if columns is None and (columns := _parse_large(content, header)) is None:
-        return None
-    rows = len(columns)
-    if np.isnan(columns[:, 0]).any():
-        columns = columns[~np.isnan(columns).all(axis=1)]
-    # Both parsers let some short and long rows pass, so count the separators. Blank rows may have theirs or not.
-    return columns if separators in (per_row * (rows + 1), per_row * (len(columns) + 1)) else None
-
-
-def _parse_small(content: bytes, header: Header) -> np.ndarray | None:
-    places = tuple(header.places.values())
-    try:
-        return np.loadtxt(
-            lines_of(content), delimiter=header.separator, comments=None, skiprows=header.line, usecols=places, ndmin=2
-        )
-    except ValueError:
-        return None
-
-
-def _parse_large(content: bytes, header: Header) -> np.ndarray | None:
-    import polars as pl
-
-    width, places = len(header.cells), sorted(header.places.values())
+    width, places = len(header.cells), header.places.values()
     try:
         frame = pl.read_csv(
             content,
@@ -108,60 +122,20 @@ def _parse_large(content: bytes, header: Header) -> np.ndarray | None:
             separator=header.separator,
             decimal_comma=header.separator != "," and b"." not in content and b"," in content,
             schema={str(place): pl.Float64 if place in places else pl.String for place in range(width)},
-            columns=places if len(places) < width else None,
         )
     except pl.exceptions.PolarsError:
         return None
-    return np.array([frame[str(place)].to_numpy() for place in header.places.values()]).T
+    rows = len(frame)
+    if frame[str(header.places[TIME])].has_nulls():
+        frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))
+    # Polars pads a short row, so count the separators. Blank rows may have theirs or not.
+    if frame.is_empty() or _count(content, header.separator) not in [(width - 1) * (n + 1) for n in (rows, len(frame))]:
+        return None
+    return [frame.drop_in_place(str(place)).to_numpy() for place in places]
 
 
-def _parse_rows(content: bytes, source: str, header: Header) -> np.ndarray:
-    width = len(header.cells)
-    named = max(place for place, cell in enumerate(header.cells) if cell.strip()) + 1
-    numbers = array("d")
-    marks: dict[str, str] = {}  # each column's decimal mark
-    rows = _rows(content, source, header)
-    for line, cells in rows:
-        if len(cells) < named:
-            what = "the row is short" if next(rows, None) else "the last row is truncated"
-            raise FileFault(source, line, f"{what}: it has {len(cells)} of the header's {named} cells.")
-        if any(map(str.strip, cells[width:])):
-            hint = " Decimal commas need semicolons or tabs between the cells." if header.separator == "," else ""
-            raise FileFault(source, line, f"the row has {len(cells)} cells and the header {width}.{hint}")
-        for name, place in header.places.items():
-            text = cells[place].strip().replace("\N{MINUS SIGN}", "-")
-            if not _NUMBER.fullmatch(text):
-                if text.lower() not in EMPTY:
-                    raise FileFault(source, line, f"{name} holds the text {quote(text)}, not a number.")
-                text = "nan"
-            mark = "," if "," in text else "." if "." in text else None
-            if mark and marks.setdefault(name, mark) != mark:
-                cause = f"{name} mixes points and commas, so {quote(text)} is ambiguous. Use one decimal mark."
-                raise FileFault(source, line, cause)
-            numbers.append(float(text.replace(",", ".")))
-    return np.array(numbers).reshape(-1, len(header.places))
-
-
-def _rows(content: bytes, source: str, header: Header) -> Iterator[tuple[int, list[str]]]:
-    """The line number and the cells of each row below the header that is not blank."""
-    reader = csv.reader(lines_of(content), delimiter=header.separator, skipinitialspace=True)
-    places = list(header.places.values())
-    try:
-        for cells in reader:
-            # A blank row of a data frame still has its index, so a whole row is judged by the columns in use.
-            judged = [cells[place] for place in places] if len(cells) == len(header.cells) else cells
-            if reader.line_num > header.line and any(map(str.strip, judged)):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise FileFault(source, reader.line_num, f"not CSV: {error}.") from None
-
-
-def _ends_inside_a_number(content: bytes, separator: str) -> bool:
-    """Whether the file stops, with no line end, short of the fixed decimals that the rows before it have."""
-    if content.endswith((b"\n", b"\r")):
-        return False
-    cells = [line.rpartition(separator.encode())[2] for line in content[-SAMPLE_BYTES:].splitlines()[1:]]
-    decimals = [cell.replace(b",", b".").partition(b".")[2] for cell in cells]
-    before = decimals[:-1]
-    padded = len(set(map(len, before))) == 1 and any(len(digits) > 1 and digits.endswith(b"0") for digits in before)
-    return padded and separator.encode() in content.rpartition(b"\n")[2] and len(decimals[-1]) < len(before[0])
+def _count(content: bytes, character: str) -> int:
+    """As `bytes.count`, but several times faster, and without holding the GIL."""
+    codes = np.frombuffer(content, np.uint8)
+    blocks = (codes[first : first + BATCH_BYTES] for first in range(0, len(codes), BATCH_BYTES))
+    return sum(int(np.count_nonzero(block == ord(character))) for block in blocks)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from epic_kit.constants import DIMENSIONS
 from epic_kit.data.annotations import off_scale
 from epic_kit.data.header import TIME, FileFault
 from epic_kit.data.layout import FoldId, is_clutter
-from epic_kit.data.table import Table, read_table
+from epic_kit.data.table import Table, read_tables
 from epic_kit.submission.archive import RESULTS, Archive, Key, open_archive, template_path
 from epic_kit.submission.metric import TIME_TOLERANCE_MS
 
@@ -33,13 +33,12 @@ def read_contents(submission: Path, templates: Mapping[Key, np.ndarray], ignore:
     """Read the predictions for `templates`, a mapping to times. Files of the scenarios in `ignore` are not stray."""
     contents = Contents()
     with open_archive(Path(submission)) as archive:
-        names = _locate(archive, templates, ignore, contents)
-        for key, name in names.items():
-            try:
-                table = read_table(archive.read(name), name, DIMENSIONS)
-            except FileFault as fault:
-                contents.unusable.append(str(fault))
+        keys = {name: key for key, name in _locate(archive, templates, ignore, contents).items()}
+        for table in read_tables(_readable(archive, keys, contents), DIMENSIONS):
+            if isinstance(table, FileFault):
+                contents.unusable.append(str(table))
                 continue
+            key = keys[table.source]
             faults = _time_faults(table, templates[key])
             faults += table.cell_faults(~np.isfinite(table.values), "but every prediction must be a finite number")
             contents.unusable += map(str, faults)
@@ -47,8 +46,16 @@ def read_contents(submission: Path, templates: Mapping[Key, np.ndarray], ignore:
             if not faults:
                 contents.predictions[key] = table.values
             if table.header.separator != "," or not set(DIMENSIONS) <= set(table.header.cells):
-                contents.not_plain.append(name)
+                contents.not_plain.append(table.source)
     return contents
+
+
+def _readable(archive: Archive, names: Iterable[str], contents: Contents) -> Iterator[tuple[bytes, str]]:
+    for name in names:
+        try:
+            yield archive.read(name), name
+        except FileFault as fault:
+            contents.unusable.append(str(fault))
 
 
 def _locate(archive: Archive, keys: Collection[Key], ignore: Collection[int], contents: Contents) -> dict[Key, str]:

@@ -72,4 +72,5 @@ def select(files: Any, **wanted: Any) -> dict[str, np.ndarray]:
 
 
 def _codes(column: Any) -> np.ndarray:
-    return np.unique(np.asarray(column).astype(str), return_inverse=True)[1]
+    values = np.asarray(column)
+    return np.unique(values.astype(str) if values.dtype == object else values, return_inverse=True)[1]

@@ -6,8 +6,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from epic_kit.data.annotations import parse_template, parse_test_labels
+from epic_kit.constants import DIMENSIONS
+from epic_kit.data.annotations import template_times, true_labels
 from epic_kit.data.layout import ANNOTATIONS, Fold, find_folds, find_label_folds, list_trials
+from epic_kit.data.table import Table, read_tables
 from epic_kit.errors import EpicError
 from epic_kit.submission.archive import Key
 
@@ -16,23 +18,24 @@ Parsed = TypeVar("Parsed")
 
 
 def read_templates(data: Path, scenario: int | None = None) -> dict[Key, np.ndarray]:
-    return _read(find_folds(data, scenario), parse_template)
+    return _read(find_folds(data, scenario), (), template_times)
 
 
 def read_labels(labels: Path, scenario: int | None = None) -> Ratings:
     """The filled test annotations under `labels`."""
-    return _read(find_label_folds(labels, scenario), parse_test_labels)
+    return _read(find_label_folds(labels, scenario), DIMENSIONS, true_labels)
 
 
-def _read(folds: Sequence[Fold], parse: Callable[[bytes, str], Parsed]) -> dict[Key, Parsed]:
-    files = {}
-    parsed: dict[bytes, Parsed] = {}  # empty templates are all alike
+def _read(folds: Sequence[Fold], columns: Sequence[str], convert: Callable[[Table], Parsed]) -> dict[Key, Parsed]:
+    paths: dict[Key, Path] = {}
     for fold in folds:
-        paths, faults = list_trials(fold.test / ANNOTATIONS)
+        listed, faults = list_trials(fold.test / ANNOTATIONS)
         if faults:
             raise EpicError("\n".join(faults))
-        for path in paths.values():
-            if (content := path.read_bytes()) not in parsed:
-                parsed[content] = parse(content, str(path))
-            files[fold.id, path.stem] = parsed[content]
+        paths |= {(fold.id, path.stem): path for path in listed.values()}
+    files = {}
+    for key, table in zip(paths, read_tables(((p.read_bytes(), str(p)) for p in paths.values()), columns), strict=True):
+        if isinstance(table, EpicError):
+            raise table
+        files[key] = convert(table)
     return files

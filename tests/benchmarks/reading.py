@@ -1,0 +1,166 @@
+"""Time loading, `check`, `score` and `features` against plain pandas, and their growth with the data.
+
+    epic simulate FULL --size full
+    python tests/benchmarks/reading.py FULL [load] [commands] [growth]
+
+Every figure is a fresh process, start-up included. Peak memory needs Linux.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from epic_kit.data import synthesis
+
+LOAD = """
+import sys
+from epic_kit.data.layout import find_folds
+from epic_kit.data.load import load_folds
+load_folds(find_folds(sys.argv[1]), "tracks")
+"""
+PANDAS_LOOP = """
+import sys, pathlib, pandas
+for path in pathlib.Path(sys.argv[1]).rglob("*.csv"):
+    pandas.read_csv(path)
+"""
+PANDAS_PAIRS = """
+import sys, pathlib, zipfile, numpy, pandas
+archive, root, rows = zipfile.ZipFile(sys.argv[1]), pathlib.Path(sys.argv[2]), []
+for path in root.glob("**/test/annotations/*.csv"):
+    name = path.relative_to(root)
+    true, ours = pandas.read_csv(path), pandas.read_csv(archive.open(f"results/{name.as_posix()}"))
+"""
+PANDAS_CHECK = f"""{PANDAS_PAIRS}
+    values = ours[["valence", "arousal"]]
+    assert (true.time == ours.time).all() and ((values >= 0.5) & (values <= 9.5)).all().all()
+"""
+PANDAS_SCORE = f"""{PANDAS_PAIRS}
+    rows.append((*name.parts[:2], *(((ours[d] - true[d]) ** 2).mean() ** 0.5 for d in ("valence", "arousal"))))
+print(pandas.DataFrame(rows).groupby([0, 1]).mean().groupby(level=0).mean().mean().mean())
+"""
+PANDAS_FEATURES = """
+import sys, pandas
+from epic_kit.series import Series
+from epic_kit.signals.tracks import make_tracks
+frame = pandas.read_csv(sys.argv[1], index_col="time")
+tracks = make_tracks(Series(0.0, 1000.0, tuple(frame), frame.to_numpy("float32")))
+pandas.DataFrame(tracks.values, tracks.time_ms, tracks.names).to_csv(sys.argv[2])
+"""
+# A child's `ru_maxrss` starts at its parent's, so a small process in between does the measuring.
+METER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run([sys.executable, *sys.argv[1:]], check=True, stdout=subprocess.DEVNULL)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - started, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
+"""
+
+
+def measure(*arguments, repeats=1):
+    """The best time in seconds, and that run's processor time and peak memory in MB."""
+    command = [sys.executable, "-c", METER, *map(str, arguments)]
+    return min(tuple(map(float, subprocess.check_output(command).split())) for _ in range(repeats))
+
+
+def report(what, ours, beside=None, other="pandas"):
+    shown = "{:.2f} s ({:.2f} s of CPU), {:.0f} MB".format
+    ratio = f"; {other} {shown(*beside)}; {ours[0] / beside[0]:.2f} of its time" if beside else ""
+    print(f"{what}: {shown(*ours)}{ratio}", flush=True)
+
+
+def cold_load(data):
+    shutil.rmtree(os.environ["EPIC_CACHE"], ignore_errors=True)
+    return measure("-c", LOAD, data)
+
+
+def recording(seconds, seed):
+    rng = np.random.default_rng(seed)
+    person = synthesis.Person.draw(rng)
+    felt = synthesis.ratings(rng, person, np.ones((seconds * 20 + 1, 2)))
+    labels = pl.DataFrame({"time": np.arange(len(felt)) * 50, "valence": felt[:, 0], "arousal": felt[:, 1]})
+    return pl.DataFrame({"time": np.arange(seconds * 1000 + 1)} | synthesis.sensors(rng, person, felt, 1000)), labels
+
+
+def write_fold(root, trials, seconds):
+    """Scenario 1 with `trials` distinct recordings in each split."""
+    physiology, annotations = recording(seconds, 0)
+    for kind, frame in (("physiology", physiology), ("annotations", annotations)):
+        header, first, rest = frame.write_csv(float_precision=3).encode().split(b"\n", 2)
+        for shift, split in enumerate(("train", "test")):
+            (folder := root / "scenario_1" / split / kind).mkdir(parents=True)
+            for subject in range(trials):
+                own = first + b"%05d" % (2 * subject + shift)  # further decimals make the content distinct
+                (folder / f"sub_{subject}_vid_0.csv").write_bytes(b"\n".join([header, own, rest]))
+
+
+def write_submission(labels, path):
+    rng = np.random.default_rng(0)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for file in labels.glob("**/test/annotations/*.csv"):
+            frame = pl.read_csv(file, columns=["time"])
+            frame = frame.with_columns(valence=rng.uniform(4, 6, len(frame)), arousal=rng.uniform(4, 6, len(frame)))
+            archive.writestr(f"results/{file.relative_to(labels).as_posix()}", frame.write_csv(float_precision=4))
+    return path
+
+
+def load(full, scratch):
+    plain = measure("-c", PANDAS_LOOP, full / "data")
+    report("reading and tracks, empty cache", cold_load(full / "data"), plain)
+    report("second load", measure("-c", LOAD, full / "data"))
+
+
+def commands(full, scratch):
+    for size, within in (("scenario 4", "scenario_4"), ("all 960 files", "scenario_*")):
+        root = scratch / size
+        for name in ("data", "labels"):
+            for folder in (full / name).glob(f"{within}/**/test/annotations"):
+                shutil.copytree(folder, root / name / folder.relative_to(full / name))
+        submission = write_submission(root / "labels", root / "EPiC23_bench_Attempt_1.zip")
+        for command, name, script in (("check", "data", PANDAS_CHECK), ("score", "labels", PANDAS_SCORE)):
+            ours = measure("-m", "epic_kit", command, submission, f"--{name}", root / name, repeats=3)
+            report(f"{command}, {size}", ours, measure("-c", script, submission, root / name, repeats=3))
+    for seconds in (50, 3600):
+        source, out = scratch / "recording.csv", scratch / "tracks.csv"
+        recording(seconds, 0)[0].write_csv(source, float_precision=3)
+        ours = measure("-m", "epic_kit", "features", source, "--out", out, repeats=3)
+        report(f"features, {seconds} s", ours, measure("-c", PANDAS_FEATURES, source, out, repeats=3))
+
+
+def growth(full, scratch):
+    """From 96 recordings of 90 s, to ten times as many and to ten times as long."""
+    base = {}
+    for name, trials, seconds in (("base", 48, 90), ("10x recordings", 480, 90), ("10x length", 48, 900)):
+        write_fold(root := scratch / "growth", trials, seconds)
+        submission = write_submission(root, scratch / "EPiC23_bench_Attempt_1.zip")
+        time.sleep(2)  # files younger than this are hashed on every load
+        figures = {
+            "first load": cold_load(root),
+            "second load": measure("-c", LOAD, root),
+            "check": measure("-m", "epic_kit", "check", submission, "--data", root),
+            "score": measure("-m", "epic_kit", "score", submission, "--labels", root),
+        }
+        for what, figure in figures.items():
+            report(f"{name}, {what}", figure, base.get(what), "base")
+        base = base or figures
+        shutil.rmtree(root)
+
+
+if __name__ == "__main__":
+    parts = {"load": load, "commands": commands, "growth": growth}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("full", type=Path, help="the folder that `epic simulate --size full` wrote")
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        os.environ["EPIC_CACHE"] = str(Path(temporary, "cache"))
+        for part in options.parts or parts:
+            parts[part](options.full, Path(temporary))
