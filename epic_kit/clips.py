@@ -76,7 +76,15 @@ def as_clips(trials: Sequence[Trial], settings: Settings) -> list[Clip]:
             trial = trials[place]
             labels = np.full((len(trial.time_ms), 2), np.nan) if trial.labels is None else trial.labels
             clips[place] = Clip(
-                trial.subject, trial.video, trial.name, series, own, series.start_ms, series.end_ms, trial.time_ms, labels
+                trial.subject,
+                trial.video,
+                trial.name,
+                series,
+                own,
+                series.start_ms,
+                series.end_ms,
+                trial.time_ms,
+                labels,
             )
     return [clips[place] for place in range(len(trials))]
 

@@ -56,6 +56,11 @@ class Settings(BaseModel):
         """The cohort corrects an anchor, and reads normalised tracks."""
         return self.cohort and self.anchor and self.normalise and self.inputs == "tracks"
 
+    @property
+    def small(self) -> bool:
+        """Whether members are batched. Those that read raw signals are large, as are their folds, and go one by one."""
+        return self.inputs == "tracks"
+
     @field_validator("channels", mode="before")
     @classmethod
     def _in_sensor_order(cls, value: Any) -> tuple[str, ...]:

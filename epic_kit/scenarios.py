@@ -23,8 +23,12 @@ class Scenario:
 
 SCENARIOS = {
     1: Scenario("videos", splits.videos, splits.ENDINGS, anchors.last_rating, cohort.change_since_last_rating, 0.2),
-    2: Scenario("subjects", splits.subjects, splits.WHOLE_RECORDINGS, anchors.video_level, alignment.aligned_ratings, 1.0),
-    3: Scenario("quadrants", splits.quadrants, splits.WHOLE_RECORDINGS, anchors.missing_quadrant, cohort.missing_quadrant, 0.8),
+    2: Scenario(
+        "subjects", splits.subjects, splits.WHOLE_RECORDINGS, anchors.video_level, alignment.aligned_ratings, 1.0
+    ),
+    3: Scenario(
+        "quadrants", splits.quadrants, splits.WHOLE_RECORDINGS, anchors.missing_quadrant, cohort.missing_quadrant, 0.8
+    ),
     4: Scenario(
         "videos",
         splits.videos,

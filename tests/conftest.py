@@ -1,9 +1,13 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+import epic_kit
+from epic_kit.training.run import Run
 
 ROOT = Path(__file__).parent.parent
 
@@ -38,3 +42,46 @@ def real_data():
     if not os.environ.get("EPIC_TEST_DATA"):
         pytest.skip("EPIC_TEST_DATA is not set")
     return Path(os.environ["EPIC_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def simulated(tmp_path_factory, isolated_environment):
+    """A folder with the tiny simulated set's `data` and `labels`. Do not write to it."""
+    folder = tmp_path_factory.mktemp("simulated")
+    epic_kit.simulate(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def quick():
+    """Settings that train in a moment."""
+    return {"steps": 6, "batch": 8, "width": 8, "mlp_width": 8, "layers": 1, "members": 2, "stride_s": 5}
+
+
+@pytest.fixture(scope="session")
+def quick_options(quick):
+    return [word for key, value in quick.items() for word in ("--set", f"{key}={value}")]
+
+
+@pytest.fixture(scope="session")
+def trained(simulated, quick, tmp_path_factory):
+    """A quick run of all scenarios on the simulated set. Do not write to it."""
+    return epic_kit.train(simulated / "data", tmp_path_factory.mktemp("trained") / "run", settings=quick).run_dir
+
+
+@pytest.fixture
+def own_data(simulated, tmp_path):
+    """A copy of scenario 4, with its two folds, that a test may change."""
+    shutil.copytree(simulated / "data/scenario_4", tmp_path / "data/scenario_4")
+    return tmp_path / "data"
+
+
+@pytest.fixture(scope="session")
+def predictions():
+    """A run's final test predictions [rows, 2], by fold."""
+
+    def read(run_dir):
+        run = Run.open(run_dir)
+        return {str(fold): out.test.predict(run.final_stage, out.weights) for fold, out in run.outcomes().items()}
+
+    return read

@@ -14,7 +14,8 @@ from epic_kit.ensemble.anchors import video_level
 from epic_kit.ensemble.cohort import pooled, pooled_ratings
 
 TREND_S = 15.0  # slower changes than this do not tell the time
-INDEPENDENT_S = 3.0  # tracks this far apart count as separate evidence
+INDEPENDENT_S = 1.3  # tracks this far apart count as separate evidence
+MATCH = 0.3  # the expected concordance at the right offset, and its uncertainty
 BEYOND = 0.5  # the prior probability that a clip starts after the known part of every video
 OWN_OFFSET = 0.05  # the prior probability that a video was cut at another place than the rest
 
@@ -56,7 +57,7 @@ def _swings(clips: Sequence[Clip]) -> np.ndarray:
 def _log_odds(known: np.ndarray, new: np.ndarray, rate_hz: float) -> np.ndarray:
     """For each offset of `new` into `known`: the evidence that they show the same events, against unrelated ones.
 
-    A match is expected to correlate as well as the known events stand out from what the new cohort shows at all.
+    Their concordance over the overlap is about normal after Fisher's transform, around 0 if they are unrelated.
     """
 
     def overlapping(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -65,6 +66,10 @@ def _log_odds(known: np.ndarray, new: np.ndarray, rate_hz: float) -> np.ndarray:
     steps = np.minimum(len(new), len(known) - np.arange(len(known)))
     product = overlapping(known, new)
     known_power, new_power = overlapping(known**2, np.ones_like(new)), overlapping(np.ones_like(known), new**2)
-    same = (known_power + new_power - 2 * product).clip(0) + 1e-6
-    unrelated = (known_power + new_power).clip(0) + 1e-6
-    return 0.5 * steps / (INDEPENDENT_S * rate_hz) * np.log(unrelated / same)
+    agreement = np.arctanh((2 * product / (known_power + new_power + 1e-6)).clip(-0.99, 0.99))
+    by_chance = INDEPENDENT_S * rate_hz / steps
+    return _log_normal(agreement - MATCH, by_chance + MATCH**2) - _log_normal(agreement, by_chance)
+
+
+def _log_normal(value: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    return -0.5 * (value**2 / variance + np.log(variance))

@@ -15,7 +15,9 @@ def normalise(recordings: Sequence[Series]) -> list[Series]:
     """Centre each column on its median over all the recordings, scale it, and compress its tails. Gaps stay NaN."""
     columns = [column[np.isfinite(column)] for column in np.concatenate([series.values for series in recordings]).T]
     centres = np.array([np.median(known) if len(known) else 0 for known in columns], np.float32)
-    spreads = [np.abs(known - centre).mean() if len(known) else 0 for known, centre in zip(columns, centres, strict=True)]
+    spreads = [
+        np.abs(known - centre).mean() if len(known) else 0 for known, centre in zip(columns, centres, strict=True)
+    ]
     scales = np.array([spread or 1 for spread in spreads], np.float32)
     return [_with(series, series.names, np.arcsinh((series.values - centres) / scales)) for series in recordings]
 

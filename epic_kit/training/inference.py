@@ -22,15 +22,14 @@ def infer(run: Run, backend: Backend, fold_id: FoldId, clips: Sequence[Sequence[
     """Each member's outputs [labels, outputs] on its own clips."""
     settings = run.settings
     bank = WindowBank((clip for own in clips for clip in own), settings, backend.device)
-    small = settings.inputs == "tracks"
-    groups = [range(len(clips))] if small else [range(member, member + 1) for member in range(len(clips))]
+    groups = [range(len(clips))] if settings.small else [range(member, member + 1) for member in range(len(clips))]
     outputs: list[np.ndarray] = []
     for members in groups:
         network = _load(run, backend, fold_id, members, bank.inputs)
         own = [bank.places(clips[member]) for member in members]
         places = torch.nn.utils.rnn.pad_sequence(own, batch_first=True)
         at_once = CPU_WINDOWS if backend.device.type == "cpu" else GPU_WINDOWS
-        batch = max(1, at_once // len(members)) if small else settings.batch
+        batch = max(1, at_once // len(members)) if settings.small else settings.batch
         with torch.inference_mode():
             values = torch.cat([network(bank.cut(part)) for part in places.split(batch, dim=1)], dim=1).cpu().numpy()
         outputs += [row[: len(wanted)].astype(float) for row, wanted in zip(values, own, strict=True)]

@@ -115,20 +115,21 @@ def _reload(run: Run, data: Path, wanted: Sequence[Fold], mine: Sequence[FoldId]
     return folds
 
 
+def _batches(folds: Sequence[FoldData], settings: Settings, backend: Backend) -> list[Sequence[FoldData]]:
+    """A GPU takes the small members of all folds at once; a CPU is quickest a fold at a time."""
+    return [folds] if settings.small and backend.device.type == "cuda" else [[fold] for fold in folds]
+
+
 def _train_folds(
     run: Run, backend: Backend, folds: Sequence[FoldData], members_at_once: int | None, tensorboard: bool
 ) -> None:
-    """A GPU takes all the small members at once; a CPU is quickest a fold at a time. Large members go one by one."""
     settings = run.settings
-    small = settings.inputs == "tracks"
-    batches = [folds] if small and backend.device.type == "cuda" else [[fold] for fold in folds]
     with progress("Training", len(folds)) as advance:
-        for batch in batches:
+        trainer = Trainer(run, backend, tensorboard, advance)
+        for batch in _batches(folds, settings, backend):
             plans = [Plan(fold, settings) for fold in batch]
             members = [member for plan in plans for member in plan.members]
-            share = len(plans) / (len(members) * settings.steps)
-            trainer = Trainer(run, backend, tensorboard, lambda steps, share=share: advance(steps * share))  # type: ignore[misc]
-            size = members_at_once or (len(members) if small else 1)
+            size = members_at_once or (len(members) if settings.small else 1)
             for first in range(0, len(members), size):
                 trainer.train(members[first : first + size])
             for plan in plans:

@@ -31,17 +31,19 @@ class Trainer:
     run: Run
     backend: Backend
     tensorboard: bool
-    advance: Callable[[float], None]  # by steps times members
+    advance: Callable[[float], None]  # in folds
 
     def train(self, members: Sequence[Member]) -> None:
         """Leave every member's weights in the run folder. A group too large for the GPU is halved."""
         if all(self._path(member).exists() for member in members):
-            return self.advance(len(members) * self.run.settings.steps)
+            return self._advance(members, self.run.settings.steps)
         try:
             return self._train_together(members)
         except torch.OutOfMemoryError:
             if len(members) == 1:
-                raise EpicError(f"The GPU has too little memory for {members[0]} alone. Lower batch or width.") from None
+                raise EpicError(
+                    f"The GPU has too little memory for {members[0]} alone. Lower batch or width."
+                ) from None
         torch.cuda.empty_cache()  # outside the handler, whose traceback holds the tensors
         log.info("The GPU has too little memory for %d members at once; halving the group.", len(members))
         self.train(members[: len(members) // 2])
@@ -58,7 +60,7 @@ class Trainer:
         network = Network(settings, bank.inputs, output_count(settings), seeds, self.backend.name).to(device)
         stepper = Stepper(network, settings, lambda picks: (bank.cut(places[picks]), targets[picks]))
         losses = self._resume(members, stepper)
-        self.advance(len(members) * stepper.steps_done)
+        self._advance(members, stepper.steps_done)
 
         with ExitStack() as stack:
             paths = (self.run.log_path(member.plan.id, member.index) for member in members)
@@ -73,7 +75,7 @@ class Trainer:
                 stretch = []
                 for picks in torch.from_numpy(np.stack(draws, axis=1)).to(device):
                     stretch.append(stepper.step(picks))
-                    self.advance(len(members))
+                    self._advance(members, 1)
                 losses[first : stepper.steps_done] = torch.stack(stretch).cpu().numpy()
                 _require_finite(members, losses[first : stepper.steps_done], first)
                 for journal, own in zip(journals, losses[written : stepper.steps_done].T, strict=True):
@@ -103,6 +105,9 @@ class Trainer:
                 raise EpicError(f"The weights of {member} are not finite after the last step. Lower learning_rate.")
             store.save(self._path(member), weights, facts | {"seed": member.seed})
         self._checkpoint(members).unlink(missing_ok=True)
+
+    def _advance(self, members: Sequence[Member], steps: int) -> None:
+        self.advance(sum(1 / len(member.plan.members) for member in members) * steps / self.run.settings.steps)
 
     def _path(self, member: Member) -> Path:
         return self.run.member_path(member.plan.id, member.index)

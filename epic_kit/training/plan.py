@@ -28,9 +28,7 @@ class Plan:
         count = min(len(units), max(settings.members, FEWEST_FOLDS))
         order = np.random.default_rng(settings.seed).permutation(len(units))
         self.groups = [[clip for unit in order[start::count] for clip in units[unit]] for start in range(count)]
-        self.members = [
-            Member(self, index, len(order[index::count])) for index in range(min(count, settings.members))
-        ]
+        self.members = [Member(self, index, len(order[index::count])) for index in range(min(count, settings.members))]
 
 
 @dataclass(frozen=True, eq=False)

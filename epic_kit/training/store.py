@@ -40,7 +40,9 @@ def load(path: Path) -> tuple[Arrays, dict[str, Any]]:
 
 
 def damaged(path: Path, cause: str) -> EpicError:
-    return EpicError(f"{path} is damaged ({cause}). Delete it, and `epic train` with the run's settings makes it again.")
+    return EpicError(
+        f"{path} is damaged ({cause}). Delete it, and `epic train` with the run's settings makes it again."
+    )
 
 
 def _checksum(arrays: Arrays, text: str) -> str:

@@ -1,0 +1,115 @@
+"""`predict`: valence and arousal for any recordings, from physiology alone."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from epic_kit.clips import as_clips
+from epic_kit.constants import DEFAULT_RUN, DIMENSIONS, HIGHEST, LABEL_STEP_MS, LOWEST, NEUTRAL, Device
+from epic_kit.data.layout import parse_name
+from epic_kit.data.load import Trial, load_recordings
+from epic_kit.ensemble.summary import summarise
+from epic_kit.errors import EpicError
+from epic_kit.files import atomic
+from epic_kit.progress import progress
+from epic_kit.series import Series, resample
+from epic_kit.training.backend import choose_backend
+from epic_kit.training.inference import infer
+from epic_kit.training.run import Run
+from epic_kit.training.windows import input_count
+
+
+@dataclass(frozen=True)
+class Prediction:
+    frames: dict[Path, pd.DataFrame]  # by recording: time, valence, arousal, valence_sd, arousal_sd, gap
+    members: int
+    validation_rmse: float  # of a prediction from physiology alone,
+    constant_rmse: float  # and of answering 5, on the run's validation files
+    notes: list[str]
+
+
+def predict(
+    files: Sequence[Path | str] | Path | str,
+    run_dir: Path | str = DEFAULT_RUN,
+    out: Path | str | None = None,
+    *,
+    same_subject: bool = False,
+    device: Device = "auto",
+) -> Prediction:
+    """Average the members of all the run's folds, at 20 Hz. With `out`, write a CSV file there for each recording.
+
+    Recordings are scaled by subject: by the id in `sub_<S>_vid_<V>.csv`, else each alone, unless `same_subject`.
+    """
+    paths = [Path(file) for file in ([files] if isinstance(files, Path | str) else files)]
+    if not paths:
+        raise EpicError("Name at least one recording to predict.")
+    targets = _targets(paths, Path(out)) if out else {}
+    run = Run.open(Path(run_dir))
+    settings, outcomes = run.settings, run.outcomes()
+    recordings = load_recordings(paths, settings.inputs, settings.channels)
+    subjects = [0] * len(paths) if same_subject else _subjects(paths)
+    trials = [
+        Trial(subject, 0, path.stem, series, _label_times(series), None)
+        for subject, path, series in zip(subjects, paths, recordings, strict=True)
+    ]
+    clips = [clip.every(settings.stride_s) for clip in as_clips(trials, settings)]
+    backend = choose_backend(device, "auto", settings, input_count(settings, len(recordings[0].names)))
+    ratings = []
+    with progress("Predicting", len(outcomes)) as advance:
+        for fold_id, outcome in outcomes.items():
+            for outputs in infer(run, backend, fold_id, [clips] * len(outcome.held)):
+                ratings.append((NEUTRAL + outcome.weights["physiology"] * outputs[:, :2]).clip(LOWEST, HIGHEST))
+            advance(1)
+
+    rows = np.hstack([np.mean(ratings, 0), np.std(ratings, 0)])
+    columns = [*DIMENSIONS, *(f"{name}_sd" for name in DIMENSIONS)]
+    frames = {}
+    parts = np.split(rows, np.cumsum([len(clip.time_ms) for clip in clips]))
+    for path, trial, clip, part in zip(paths, trials, clips, parts, strict=False):
+        frames[path] = frame = pd.DataFrame(resample(part, clip.time_ms, trial.time_ms), columns=columns)
+        frame.insert(0, "time", trial.time_ms)
+        frame["gap"] = np.isnan(trial.inputs.at(trial.time_ms)).mean(1)
+    for path, target in targets.items():
+        with atomic(target) as scratch:
+            frames[path].round(4).to_csv(scratch, index=False)
+
+    scores = summarise(outcomes, settings).rmse.values()
+    rmse, constant = (float(np.mean([own[stage] for own in scores])) for stage in ("physiology", "constant"))
+    notes = [
+        f"These predictions have no anchor and no cohort. On the run's validation files such predictions have an RMSE "
+        f"of {rmse:.3f}; always answering 5 has {constant:.3f}. The spread is the members' disagreement, not the error."
+    ]
+    if settings.normalise and 1 in Counter(subjects).values():
+        notes.append(
+            "A subject's only recording is scaled by itself, which hides how it differs from that subject's usual "
+            "state: expect less than validation shows. Give several recordings of one person with --same-subject."
+        )
+    return Prediction(frames, len(ratings), rmse, constant, notes)
+
+
+def _label_times(series: Series) -> np.ndarray:
+    """Every 50 ms over the recording. Tracks end on a whole step, so the last label may lie up to a step beyond."""
+    return series.start_ms + np.arange(0, series.end_ms - series.start_ms + 1e-6, LABEL_STEP_MS)
+
+
+def _subjects(paths: Sequence[Path]) -> list[int]:
+    return [ids[0] if (ids := parse_name(path.name)) else -1 - place for place, path in enumerate(paths)]
+
+
+def _targets(paths: Sequence[Path], out: Path) -> dict[Path, Path]:
+    targets = {path: out / f"{path.stem}.csv" for path in paths}
+    name, count = Counter(path.stem.casefold() for path in paths).most_common(1)[0]
+    if count > 1:
+        raise EpicError(f"{count} recordings are named {name}, and their predictions would share one file in {out}.")
+    if taken := [target for target in targets.values() if target.exists() and not _is_prediction(target)]:
+        raise EpicError(f"{taken[0]} exists and is not an earlier prediction. Name another folder with --out.")
+    return targets
+
+
+def _is_prediction(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.readline(100).startswith(b"time,valence,arousal,valence_sd,")
