@@ -38,5 +38,5 @@ class Initialiser:
 
 def compute_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 on a GPU that has tensor cores for it, else float32."""
-    capable = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    capable = device.type == "cuda" and torch.cuda.get_device_properties(device).major >= 8
     return torch.bfloat16 if capable else torch.float32

@@ -1,6 +1,7 @@
 """One training step for all members: gather, forward, backward and update, replayed as a CUDA graph on a GPU."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import TypeVar
 
 import torch
@@ -76,7 +77,7 @@ def member_losses(predictions: Tensor, targets: Tensor, settings: Settings) -> T
 
 def capture(work: Callable[[], Result]) -> tuple[torch.cuda.CUDAGraph, Result]:
     """Run `work` until its kernels are compiled and loaded, then record it. Each replay rewrites the result."""
-    stream = torch.cuda.Stream()
+    stream = _side_stream(torch.cuda.current_device())
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         for _ in range(WARM_UP_RUNS):
@@ -87,3 +88,9 @@ def capture(work: Callable[[], Result]) -> tuple[torch.cuda.CUDAGraph, Result]:
     with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
         result = work()
     return graph, result
+
+
+@cache
+def _side_stream(device: int) -> torch.cuda.Stream:
+    """One for all captures, since cuBLAS keeps a workspace for every stream that it has seen."""
+    return torch.cuda.Stream(device)

@@ -57,15 +57,20 @@ def adamw_errors(problems: Problems, size: int, decay: bool = True) -> list[Erro
 
 def solve(problem: Problem, backend: str) -> dict[str, Tensor]:
     """Every output and every gradient."""
-    outputs, leaves = problem.call(problem.tensors, backend), problem.leaves()
-    gradients = torch.autograd.grad(outputs, list(leaves.values()), output_gradients(outputs))
+    outputs = problem.call(problem.tensors, backend)
+    gradients = differentiate(problem, outputs, output_gradients(outputs, outputs[0].device))
     named = {f"output {place}": y.detach() for place, y in enumerate(outputs)}
-    return named | {f"d {name}": gradient for name, gradient in zip(leaves, gradients, strict=True)}
+    return named | {f"d {name}": gradient for name, gradient in zip(problem.leaves(), gradients, strict=True)}
 
 
-def output_gradients(outputs: Sequence[Tensor]) -> list[Tensor]:
+def differentiate(problem: Problem, outputs: Sequence[Tensor], dys: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    varying, seeds = zip(*((y, dy) for y, dy in zip(outputs, dys, strict=True) if y.requires_grad), strict=True)
+    return torch.autograd.grad(varying, list(problem.leaves().values()), seeds)
+
+
+def output_gradients(outputs: Sequence[Tensor], device: torch.device) -> list[Tensor]:
     """Seeded, and on a grid that every dtype holds exactly, so that all of them differentiate the same thing."""
-    draw = Problems(outputs[0].device, torch.float32, seed=1)
+    draw = Problems(device, torch.float32, seed=1)
     return [draw.random(*y.shape, spread=16, fixed=True).round_().div_(16).to(y.dtype) for y in outputs]
 
 

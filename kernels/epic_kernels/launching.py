@@ -1,7 +1,7 @@
-"""Launch settings, and the one place that starts a kernel. Nothing here imports Triton."""
+"""Launch settings, and the one place that starts a kernel. Importing this does not import Triton."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import torch
 
 class Launch(NamedTuple):
     warps: int
-    stages: int  # never 1: with it a prototype faulted on an H100, though the interpreter passed it
+    stages: int
     held: int = 0  # streaming only: the rows that a program keeps,
     streamed: int = 0  # and the rows that it reads at a time
     probed: bool = False  # the best of those timed on an H100, with a simpler prototype of the kernel
@@ -29,17 +29,17 @@ LAUNCHES: dict[str, dict[int, tuple[Launch, Launch]]] = {
     "streaming forward": {
         64: (Launch(8, 3, 128, 64, probed=True), Launch(8, 3, 128, 64)),
         128: (Launch(8, 3, 128, 64), Launch(8, 2, 128, 32)),
-        256: (Launch(8, 2, 128, 64, probed=True), Launch(4, 2, 64, 16)),
+        256: (Launch(8, 2, 128, 64, probed=True), Launch(4, 2, 64, 32)),
     },
     "streaming dQ": {
         64: (Launch(8, 3, 128, 64, probed=True), Launch(8, 3, 128, 64)),
         128: (Launch(8, 3, 128, 64), Launch(4, 2, 64, 32)),
-        256: (Launch(8, 3, 128, 32, probed=True), Launch(4, 2, 32, 16)),
+        256: (Launch(8, 3, 128, 32, probed=True), Launch(4, 2, 64, 16)),
     },
     "streaming dK, dV": {
         64: (Launch(4, 2, 64, 128, probed=True), Launch(4, 2, 64, 64)),
         128: (Launch(8, 3, 128, 32), Launch(4, 2, 64, 16)),
-        256: (Launch(8, 3, 128, 32, probed=True), Launch(4, 2, 32, 16)),
+        256: (Launch(8, 3, 128, 32, probed=True), Launch(4, 2, 64, 16)),
     },
 }
 
@@ -68,13 +68,30 @@ def launching_with(launcher: Launcher) -> Iterator[None]:
         _launcher.reset(token)
 
 
+@contextmanager
+def launching_on(device: torch.device) -> Iterator[None]:
+    """Prepare Triton for `device`. It launches on the current GPU, wherever the tensors are."""
+    from triton import knobs
+
+    with ExitStack() as stack:
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
+        # Where two of Hopper's matrix operands take turns at one place in shared memory, ptxas 12.8 can build the
+        # second's address from registers that it never set: an illegal memory access, or a wrong product. Triton
+        # also ships 12.9, for Blackwell, which assembles the same code correctly.
+        if is_hopper(device) and knobs.nvidia.ptxas.version == "12.8":
+            stack.enter_context(knobs.nvidia.scope())
+            knobs.nvidia.ptxas = knobs.nvidia.ptxas_blackwell.path
+        yield
+
+
 def settings_for(kernel: str, size: int, device: torch.device) -> Launch:
     rows = LAUNCHES[kernel]
     return rows[min(limit for limit in rows if size <= limit)][0 if is_hopper(device) else 1]
 
 
 def is_hopper(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] == 9
+    return device.type == "cuda" and torch.cuda.get_device_properties(device).major == 9
 
 
 def cdiv(size: int, step: int) -> int:

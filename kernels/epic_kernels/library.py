@@ -9,19 +9,18 @@ They allocate, and start kernels only through `launch`. With launches skipped th
 """
 
 import importlib
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from epic_kernels.launching import launching_with
+from epic_kernels.launching import launching_on, launching_with
 
 
 def _register(name: str, schema: str, module: str, function: str) -> torch.library.CustomOpDef:
     def run(*arguments: Any) -> Any:
         *lists, heads = arguments
-        with _on_device_of(lists[0][0]):
+        with launching_on(lists[0][0].device):
             dense = [[tensor.contiguous() for tensor in tensors] for tensors in lists]
             return getattr(importlib.import_module(f"epic_kernels.{module}"), function)(*dense, heads)
 
@@ -60,11 +59,7 @@ def _differentiable(module: str, saves_outputs: bool = False) -> torch.library.C
     return forward
 
 
-def _on_device_of(tensor: Tensor) -> AbstractContextManager[Any]:
-    """Triton launches on the current GPU, wherever the tensors are."""
-    return torch.cuda.device(tensor.device) if tensor.is_cuda else nullcontext()
-
-
+embedding = _differentiable("embedding")
 resident_pool_attention = _differentiable("resident.pool_attention")
 resident_attention = _differentiable("resident.attention")
 resident_mlp = _differentiable("resident.mlp")
@@ -81,5 +76,5 @@ def adamw(
 ) -> None:
     from epic_kernels import optimiser
 
-    with _on_device_of(weight):
+    with launching_on(weight.device):
         optimiser.update(weight, working, gradient, mean, square, rates, decay)

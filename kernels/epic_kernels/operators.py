@@ -60,10 +60,13 @@ def pool_attention(
     if not _use_kernels(backend, weights.gain, regimes.shape_obstacle(tokens, width, heads)):
         return reference.pool_attention(windows, embedding, weights, heads, ATTEND[backend])
     fixed = [x for x in (windows, *embedding[2:]) if x is not None]
-    # The single launch takes the windows, the position and the Gaussian transform as constants.
-    if regimes.regime(tokens, width, heads) == "resident" and not any(x.requires_grad for x in fixed):
+    if any(x.requires_grad for x in fixed):  # the embedding kernel takes these as constants
+        embedded = reference.embed(pool(windows, backend=backend), embedding)
+    elif regimes.regime(tokens, width, heads) == "resident":
         return library.resident_pool_attention([*weights, embedding.weight, embedding.bias, *fixed], heads)[0]
-    return attention_block(reference.embed(pool(windows, backend=backend), embedding), weights, heads, backend=backend)
+    else:
+        embedded, _ = library.embedding([embedding.weight, embedding.bias, *fixed], 0)
+    return attention_block(embedded, weights, heads, backend=backend)
 
 
 def attention_block(tokens: Sequence[Tensor], weights: Attention, heads: int, *, backend: str = "auto") -> list[Tensor]:

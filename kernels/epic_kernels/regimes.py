@@ -42,9 +42,9 @@ def device_obstacle(device: torch.device) -> str | None:
         return "Triton is not installed (it exists for Linux only)"
     if device.type != "cuda":
         return None if interpreted() else "the kernels need a CUDA GPU, or TRITON_INTERPRET=1 to be interpreted slowly"
-    if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
-        card = torch.cuda.get_device_name(device)
-        return f"the kernels need an NVIDIA GPU of compute capability 8.0 or more, not a {card}"
+    card = torch.cuda.get_device_properties(device)  # a constant to `torch.compile`
+    if torch.version.hip or card.major < 8:
+        return f"the kernels need an NVIDIA GPU of compute capability 8.0 or more, not a {card.name}"
     return None
 
 

@@ -20,14 +20,14 @@ NORMAL_PEAK = tl.constexpr(1 / math.sqrt(math.tau))
 
 @triton.jit
 def load_tile(
-    start: tl.tensor, rows: tl.tensor, columns: tl.tensor, stride: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr
+    start: tl.tensor, rows: tl.tensor, columns: tl.tensor, stride: tl.tensor, ROWS: tl.constexpr, COLS: tl.constexpr
 ) -> tl.tensor:
     i, j = tl.arange(0, ROWS)[:, None], tl.arange(0, COLS)[None, :]
     return tl.load(start + (i * stride + j), mask=(i < rows) & (j < columns), other=0.0)
 
 
 @triton.jit
-def store_tile(start: tl.tensor, tile: tl.tensor, rows: tl.tensor, columns: tl.tensor, stride: tl.constexpr) -> None:
+def store_tile(start: tl.tensor, tile: tl.tensor, rows: tl.tensor, columns: tl.tensor, stride: tl.tensor) -> None:
     i, j = tl.arange(0, tile.shape[0])[:, None], tl.arange(0, tile.shape[1])[None, :]
     tl.store(start + (i * stride + j), tile.to(start.dtype.element_ty), mask=(i < rows) & (j < columns))
 

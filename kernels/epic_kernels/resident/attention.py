@@ -8,7 +8,8 @@ import triton.language as tl
 from torch import Tensor
 
 from epic_kernels.launching import block, launch, settings_for
-from epic_kernels.resident.pieces import TILE, linear_gradients, locate, norm_backward, pick, whole_sequences
+from epic_kernels.pieces import TILE, locate, pick, whole_sequences
+from epic_kernels.resident.gradients import finish_backward, linear_gradients
 from epic_kernels.tiles import affine, load_tile, same_sequence, softmax, softmax_backward, standardise, store_tile
 
 
@@ -98,8 +99,9 @@ def _attention_backward(
     scale, slot, row, rows = locate(tl.program_id(0), batch, TOKENS, SPANS)
     gain, shift, qkv, out = weights
     at = row * WIDTH
-    dy = load_tile(pick(dys, scale) + at, rows, WIDTH, WIDTH, TILE, BLOCK)
-    unit, factor = standardise(load_tile(pick(xs, scale) + at, rows, WIDTH, WIDTH, TILE, BLOCK), WIDTH)
+    x_at, dy_at = pick(xs, scale) + at, pick(dys, scale) + at
+    dy = load_tile(dy_at, rows, WIDTH, WIDTH, TILE, BLOCK)
+    unit, _ = standardise(load_tile(x_at, rows, WIDTH, WIDTH, TILE, BLOCK), WIDTH)
     normed = affine(unit, gain, shift, slot, WIDTH)
     store_tile(pick(normeds, scale) + at, normed, rows, WIDTH, WIDTH)
     mixed, d_qkv = pick(mixeds, scale) + at, pick(d_qkvs, scale) + 3 * at
@@ -120,8 +122,7 @@ def _attention_backward(
         store_tile(d_qkv + WIDTH + first, dk, rows, HEAD, 3 * WIDTH)
         store_tile(d_qkv + 2 * WIDTH + first, dv, rows, HEAD, 3 * WIDTH)
         d_normed = tl.dot(dv, to_v, tl.dot(dk, to_k, tl.dot(dq, to_q, d_normed)))
-    dx = norm_backward(d_normed, unit, factor, gain + slot * WIDTH, d_gain, d_shift, WIDTH)
-    store_tile(pick(dxs, scale) + at, dy + dx, rows, WIDTH, WIDTH)
+    finish_backward(d_normed, x_at, dy_at, pick(dxs, scale) + at, rows, gain + slot * WIDTH, d_gain, d_shift, WIDTH)
 
 
 def head_sizes(width: int, heads: int) -> tuple[int, int, int, int]:
@@ -135,7 +136,7 @@ def forward(inputs: Sequence[Tensor], heads: int) -> tuple[list[Tensor], list[Te
     ys = tuple(map(torch.empty_like, xs))
     pieces, width = whole_sequences(xs), xs[0].shape[-1]
     settings = settings_for("resident", width, xs[0].device)
-    launch(_attention_forward, pieces.count, settings, xs, weights, ys, *pieces.layout, *head_sizes(width, heads))
+    launch(_attention_forward, pieces.programs, settings, xs, weights, ys, *pieces.layout, *head_sizes(width, heads))
     return list(ys), []
 
 
@@ -148,6 +149,6 @@ def backward(dys: Sequence[Tensor], inputs: Sequence[Tensor], saved: Sequence[Te
     d_gain, d_shift = pieces.partials(gain), pieces.partials(shift)
     tensors = xs, weights, tuple(dys), dxs, normed, mixed, d_qkv, d_gain, d_shift
     settings = settings_for("resident", width, gain.device)
-    launch(_attention_backward, pieces.count, settings, *tensors, *pieces.layout, *head_sizes(width, heads))
+    launch(_attention_backward, pieces.programs, settings, *tensors, *pieces.layout, *head_sizes(width, heads))
     d_norm = pieces.total(d_gain, gain), pieces.total(d_shift, shift)
     return [*d_norm, *linear_gradients(d_qkv, normed, qkv), *linear_gradients(mixed, dys, out), *dxs]

@@ -8,7 +8,8 @@ import triton.language as tl
 from torch import Tensor
 
 from epic_kernels.launching import block, cdiv, launch, settings_for
-from epic_kernels.resident.pieces import TILE, locate, norm_backward, pick, single_tiles, tile_runs
+from epic_kernels.pieces import TILE, locate, pick, single_tiles, tile_runs
+from epic_kernels.resident.gradients import finish_backward
 from epic_kernels.tiles import affine, gelu, load_tile, load_vector, standardise, store_tile, store_vector
 
 
@@ -72,18 +73,19 @@ def _mlp_backward(
     d_gain, d_shift, d_down_bias = d_vectors
     scale, slot, row, rows = locate(tl.program_id(0), batch, TOKENS, SPANS)
     at = row * WIDTH
-    unit, factor = standardise(load_tile(pick(xs, scale) + at, rows, WIDTH, WIDTH, TILE, BLOCK), WIDTH)
+    x_at, dy_at = pick(xs, scale) + at, pick(dys, scale) + at
+    unit, _ = standardise(load_tile(x_at, rows, WIDTH, WIDTH, TILE, BLOCK), WIDTH)
     normed = affine(unit, weights[0], weights[1], slot, WIDTH)
     store_tile(pick(normeds, scale) + at, normed, rows, WIDTH, WIDTH)
-    dy = load_tile(pick(dys, scale) + at, rows, WIDTH, WIDTH, TILE, BLOCK)
+    dy = load_tile(dy_at, rows, WIDTH, WIDTH, TILE, BLOCK)
     store_vector(d_down_bias + tl.program_id(0).to(tl.int64) * WIDTH, tl.sum(dy.to(tl.float32), 0), WIDTH)
     d_normed = tl.zeros((TILE, BLOCK), tl.float32)
     for first in range(0, HIDDEN, CHUNK):
         up, bias, down = _chunk(weights, slot, first, WIDTH, BLOCK, HIDDEN, CHUNK)
         slope = gelu(tl.dot(normed, tl.trans(up)) + bias[None, :])[1]
         d_normed = tl.dot((tl.dot(dy, tl.trans(down)) * slope).to(dy.dtype), up, d_normed)
-    dx = norm_backward(d_normed, unit, factor, weights[0] + slot * WIDTH, d_gain, d_shift, WIDTH)
-    store_tile(pick(dxs, scale) + at, dy + dx, rows, WIDTH, WIDTH)
+    gain = weights[0] + slot * WIDTH
+    finish_backward(d_normed, x_at, dy_at, pick(dxs, scale) + at, rows, gain, d_gain, d_shift, WIDTH)
 
 
 @triton.jit(do_not_specialize=["batch"])
@@ -132,7 +134,7 @@ def forward(inputs: Sequence[Tensor], heads: int) -> tuple[list[Tensor], list[Te
     weights, xs = tuple(inputs[:6]), tuple(inputs[6:])
     ys, tiles, sizes = tuple(map(torch.empty_like, xs)), single_tiles(xs), _sizes(weights[2])
     settings = settings_for("resident", sizes[0], xs[0].device)
-    launch(_mlp_forward, tiles.count, settings, xs, weights, ys, *tiles.layout, *sizes)
+    launch(_mlp_forward, tiles.programs, settings, xs, weights, ys, *tiles.layout, *sizes)
     return list(ys), []
 
 
@@ -144,7 +146,7 @@ def backward(dys: Sequence[Tensor], inputs: Sequence[Tensor], saved: Sequence[Te
     sources = tiles, tiles, runs, runs, runs, tiles  # whose programs write each weight's shares
     shares = tuple(pieces.partials(weight) for pieces, weight in zip(sources, weights, strict=True))
     d_vectors = *shares[:2], shares[5]
-    launch(_mlp_backward, tiles.count, settings, xs, weights, dys, dxs, normed, d_vectors, *tiles.layout, *sizes)
-    programs = runs.count * cdiv(*sizes[2:])
+    launch(_mlp_backward, tiles.programs, settings, xs, weights, dys, dxs, normed, d_vectors, *tiles.layout, *sizes)
+    programs = runs.programs * cdiv(*sizes[2:])
     launch(_mlp_weight_gradients, programs, settings, normed, dys, weights, shares[2:5], *runs.layout, *sizes)
     return [pieces.total(*pair) for pieces, *pair in zip(sources, shares, weights, strict=True)] + list(dxs)

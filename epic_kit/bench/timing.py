@@ -1,0 +1,68 @@
+"""Fill in the rows' times: the kernels and the eager peers first, then compiled peers for as long as there is time."""
+
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+
+from epic_kit.bench.clock import Clock
+from epic_kit.bench.peers import ATTENTIONS, Peer
+from epic_kit.bench.results import Row
+from epic_kit.bench.workloads import Workload
+from epic_kit.progress import progress
+
+OUT_OF_TIME = "out of time; raise --minutes"
+MATMUL_HANDICAP = 2  # compiling fuses the passes over the scores, so plain matmuls gain more from it than SDPA does
+
+
+Jobs = Sequence[tuple[Row, Workload]]
+
+
+def time_kernels(jobs: Jobs, clock: Clock, ceilings: Mapping[str, float]) -> None:
+    with progress("Timing the kernels", len(jobs)) as advance:
+        for row, workload in jobs:
+            timing = clock.measure(workload.ours, workload.captures_itself)
+            row.ms, row.peak_mib, row.compile_s = timing.ms, timing.peak_mib, timing.compile_s
+            row.forward_ms = clock.measure(workload.forward).ms
+            operations, traffic = workload.least()
+            row.ceiling_share = max(operations / ceilings["tflop_s"], traffic / ceilings["tb_s"]) / 1e9 / timing.ms
+            advance(1)
+
+
+def time_peers(jobs: Jobs, clock: Clock, deadline: float) -> None:
+    """`deadline` is on `time.monotonic`. No compiled peer is begun that is expected to end after it."""
+    with progress("Timing the peers", len(jobs) * 2 * len(ATTENTIONS)) as advance:
+        for row, workload in jobs:
+            for attention in ATTENTIONS:
+                _time_peer(row, workload, Peer(attention, compiled=False), clock)
+                advance(1)
+        # In rounds, so that every row meets its most promising peer before any meets its second.
+        orders = [sorted(ATTENTIONS, key=_promise(row)) for row, _ in jobs]
+        for attentions in zip(*orders, strict=True):
+            for (row, workload), attention in zip(jobs, attentions, strict=True):
+                peer = Peer(attention, compiled=True)
+                known = [seconds for name, seconds in row.peers_compile_s.items() if name.startswith("compiled")]
+                if time.monotonic() + max(known, default=workload.compile_guess_s) > deadline:
+                    row.untimed[peer.name] = OUT_OF_TIME
+                else:
+                    _time_peer(row, workload, peer, clock)
+                advance(1)
+
+
+def _promise(row: Row) -> Callable[[str], float]:
+    def eager_ms(attention: str) -> float:
+        ms = row.peers.get(Peer(attention, compiled=False).name, float("inf"))
+        return ms / MATMUL_HANDICAP if attention == "matmul" else ms
+
+    return eager_ms
+
+
+def _time_peer(row: Row, workload: Workload, peer: Peer, clock: Clock) -> None:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # SDPA explains at length each back end that it passes over
+            timing = clock.measure(lambda: workload.peer(peer))
+    except RuntimeError as error:  # it refuses the shape, fails to compile, or runs out of memory
+        row.untimed[peer.name] = (str(error).strip() or type(error).__name__).splitlines()[0][:100]
+        return
+    row.peers[peer.name] = timing.ms
+    row.peers_peak_mib[peer.name] = timing.peak_mib
+    row.peers_compile_s[peer.name] = timing.compile_s
