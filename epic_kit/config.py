@@ -116,7 +116,7 @@ def resolve_settings(
     if unknown := values.keys() - Settings.model_fields.keys():
         raise EpicError(f"Unknown setting {', '.join(sorted(unknown))}. Settings: {', '.join(Settings.model_fields)}.")
     try:
-        return Settings(**PRESETS[name] | values | {"preset": name})
+        return Settings.model_validate(PRESETS[name] | values | {"preset": name})
     except ValidationError as error:
         faults = (": ".join([*map(str, e["loc"]), e["msg"].removeprefix("Value error, ")]) for e in error.errors())
         raise EpicError(f"Bad setting. {'; '.join(faults)}.") from None

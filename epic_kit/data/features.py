@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def features(path: Path) -> "pd.DataFrame":
+def features(path: Path | str) -> "pd.DataFrame":
     """`time` in ms and the recording's slow tracks in physical units. NaN marks a gap."""
     import pandas as pd
 
-    return pd.DataFrame(_columns(path))
+    return pd.DataFrame(_columns(Path(path)))
 
 
 def write_features(path: Path, out: Path) -> tuple[int, list[str]]:

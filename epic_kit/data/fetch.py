@@ -22,7 +22,7 @@ TIMEOUT_S = 30
 CHUNK_BYTES = 1 << 16
 
 
-def fetch(data: Path, scenarios: Sequence[int] | None = None, source: str | Path | None = None) -> list[Path]:
+def fetch(data: Path | str, scenarios: Sequence[int] | None = None, source: str | Path | None = None) -> list[Path]:
     """Put the scenarios into `data`, each whole or not at all, and return their folders.
 
     `source` is the URL or the folder of `scenario_<N>_with_test.zip`. A scenario that is there is not touched.

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from epic_kit.constants import LABEL_STEP_MS
 from epic_kit.data import cache
-from epic_kit.data.layout import ANNOTATIONS, PHYSIOLOGY, Fold, FoldId
+from epic_kit.data.clock import regular_times
+from epic_kit.data.layout import ANNOTATIONS, PHYSIOLOGY, Fold, FoldId, parse_name
 from epic_kit.data.pairs import Pair, read_pairs
 from epic_kit.data.readers import Read, read_all, recording_reader
 from epic_kit.data.recording import Inputs, as_inputs
@@ -70,13 +72,23 @@ def load_folds(folds: Sequence[Fold], inputs: Inputs, channels: tuple[str, ...] 
     return [_fold_data(fold.id, [pair for pair in pairs if pair.fold == fold.id]) for fold in folds]
 
 
-def load_recordings(paths: Sequence[Path], inputs: Inputs, channels: tuple[str, ...] = ()) -> list[Series]:
-    """Read physiology files that belong to no fold."""
+def load_recordings(paths: Sequence[Path], inputs: Inputs, channels: tuple[str, ...] = ()) -> list[Trial]:
+    """Read physiology files that belong to no fold, as trials to be rated at 20 Hz from their start to their end.
+
+    A file that is not named `sub_<S>_vid_<V>` gets a negative subject of its own.
+    """
     reader = recording_reader(inputs, channels)
     results = read_all([(Path(path), reader) for path in paths])
     if faults := [str(result) for result in results if not isinstance(result, Read)]:
         raise EpicError("\n".join(faults))
-    return [_series(result.entry) for result in results if isinstance(result, Read)]
+    entries = [result.entry for result in results if isinstance(result, Read)]
+    trials = []
+    for place, (path, entry) in enumerate(zip(paths, entries, strict=True)):
+        start_ms, rate_hz, steps = (entry.facts[f"recorded_{fact}"] for fact in ("start_ms", "hz", "steps"))
+        time_ms = regular_times(start_ms, start_ms + 1000 * (steps - 1) / rate_hz, 1000 / LABEL_STEP_MS)
+        ids = parse_name(path.name) or (-1 - place, 0)
+        trials.append(Trial(*ids, path.stem, _series(entry), time_ms, None, rate_hz, steps, start_ms))
+    return trials
 
 
 def _fold_data(fold_id: FoldId, pairs: Sequence[Pair]) -> FoldData:

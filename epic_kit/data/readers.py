@@ -15,6 +15,7 @@ from epic_kit.data.header import FileFault
 from epic_kit.data.parallel import map_parallel
 from epic_kit.data.recording import Inputs, as_inputs, parse_recording
 from epic_kit.data.table import read_table
+from epic_kit.signals import TRACKS_VERSION
 
 Parsed = tuple[dict[str, Any], np.ndarray]
 
@@ -61,11 +62,7 @@ def recording_reader(inputs: Inputs | None, channels: tuple[str, ...]) -> Reader
         series = as_inputs(recording, inputs)
         return facts | {"start_ms": series.start_ms, "rate_hz": series.rate_hz, "names": series.names}, series.values
 
-    name: str = inputs or "gaps"
-    if inputs == "tracks":
-        from epic_kit.signals.tracks import TRACKS_VERSION
-
-        name += str(TRACKS_VERSION)
+    name = f"tracks{TRACKS_VERSION}" if inputs == "tracks" else inputs or "gaps"
     chosen = cache.digest(",".join(sorted(channels)).encode())[:8]
     return Reader(f"{chosen}.{name}", parse, mapped=inputs == "raw")
 

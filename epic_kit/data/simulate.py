@@ -53,7 +53,7 @@ DESIGNS = {
 }
 
 
-def simulate(out: Path, size: Literal["tiny", "full"] = "tiny", seed: int = 0) -> None:
+def simulate(out: Path | str, size: Literal["tiny", "full"] = "tiny", seed: int = 0) -> None:
     """Write `out/data`, with empty test templates, and `out/labels`, with the answers. Overwrites nothing."""
     out = Path(out)
     if size not in SIZES or seed < 0:

@@ -23,8 +23,9 @@ from epic_kit.training.windows import input_count
 def with_noise(run: Run, outcomes: Mapping[FoldId, Outcome], data: Path | None) -> dict[FoldId, Outcome]:
     """The same members and blend on noise. The training files are read again, from `data` or from where they were."""
     settings = run.settings
-    if data is None and not (data := Path(run.data_record(min(outcomes))["folder"])).is_dir():
-        raise EpicError(f"The noise test reads the run's data, which is no longer in {data}. Name it with --data.")
+    data = data or Path(run.data_record(min(outcomes))["folder"])
+    if not data.is_dir():
+        raise EpicError(f"The noise test reads the run's data, which is not in {data}. Name its folder with --data.")
     found = [fold for fold in find_folds(data) if fold.id in outcomes]
     if missing := sorted(outcomes.keys() - {fold.id for fold in found}):
         raise EpicError(f"The noise test reads the run's data, and {data} has no {missing[0]}.")

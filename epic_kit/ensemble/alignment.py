@@ -1,7 +1,7 @@
 """Finding where in a known video some new subjects' clips lie, from their pooled physiology.
 
 A film startles everyone at the same moments. Where the new cohort's traits match the known cohort's at some offset,
-the known ratings at that offset are the prediction. Otherwise the clips lie beyond what is known, and the anchor stands.
+the known ratings at that offset are the prediction. Where nothing matches, the anchor stands.
 """
 
 from collections.abc import Sequence

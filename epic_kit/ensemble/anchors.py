@@ -43,7 +43,7 @@ def any_quadrant(known: Sequence[Clip], wanted: Sequence[Clip]) -> np.ndarray:
 
 
 def mirror(known_videos: int, wanted_videos: int) -> np.ndarray:
-    """Weights [wanted, known] that mirror the known videos' mean; less far when fewer than three quadrants are known."""
+    """Weights [wanted, known] that mirror the known videos' mean; less far with fewer than three quadrants."""
     return np.full((wanted_videos, known_videos), -MIRROR_REACH / max(known_videos, 3 * wanted_videos))
 
 

@@ -11,6 +11,11 @@ Stage = Literal["constant", "anchor", "network", "cohort", "physiology"]
 STAGES: tuple[Stage, ...] = ("constant", "anchor", "network", "cohort", "physiology")
 Weights = dict[str, np.ndarray]  # by stage: [terms, 2]
 
+COHORT_NOTE = (
+    "The cohort pools the unlabelled test physiology of everyone who watched a video, as the competition's rules "
+    "allow. Training with --no-cohort does without."
+)
+
 
 @dataclass(frozen=True)
 class Evidence:

@@ -2,21 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from epic_kit.clips import as_clips
-from epic_kit.constants import DEFAULT_RUN, DIMENSIONS, HIGHEST, LABEL_STEP_MS, LOWEST, NEUTRAL, Device
-from epic_kit.data.layout import parse_name
-from epic_kit.data.load import Trial, load_recordings
+from epic_kit.constants import DEFAULT_RUN, DIMENSIONS, HIGHEST, LOWEST, NEUTRAL, Device
+from epic_kit.data.load import load_recordings
 from epic_kit.ensemble.summary import summarise
 from epic_kit.errors import EpicError
 from epic_kit.files import atomic
 from epic_kit.progress import progress
-from epic_kit.series import Series, resample
+from epic_kit.series import resample
 from epic_kit.training.backend import choose_backend
 from epic_kit.training.inference import infer
 from epic_kit.training.run import Run
@@ -50,14 +49,11 @@ def predict(
     targets = _targets(paths, Path(out)) if out else {}
     run = Run.open(Path(run_dir))
     settings, outcomes = run.settings, run.outcomes()
-    recordings = load_recordings(paths, settings.inputs, settings.channels)
-    subjects = [0] * len(paths) if same_subject else _subjects(paths)
-    trials = [
-        Trial(subject, 0, path.stem, series, _label_times(series), None)
-        for subject, path, series in zip(subjects, paths, recordings, strict=True)
-    ]
+    trials = load_recordings(paths, settings.inputs, settings.channels)
+    if same_subject:
+        trials = [replace(trial, subject=0) for trial in trials]
     clips = [clip.every(settings.stride_s) for clip in as_clips(trials, settings)]
-    backend = choose_backend(device, "auto", settings, input_count(settings, len(recordings[0].names)))
+    backend = choose_backend(device, "auto", settings, input_count(settings, len(trials[0].inputs.names)))
     ratings = []
     with progress("Predicting", len(outcomes)) as advance:
         for fold_id, outcome in outcomes.items():
@@ -83,21 +79,12 @@ def predict(
         f"These predictions have no anchor and no cohort. On the run's validation files such predictions have an RMSE "
         f"of {rmse:.3f}; always answering 5 has {constant:.3f}. The spread is the members' disagreement, not the error."
     ]
-    if settings.normalise and 1 in Counter(subjects).values():
+    if settings.normalise and 1 in Counter(trial.subject for trial in trials).values():
         notes.append(
             "A subject's only recording is scaled by itself, which hides how it differs from that subject's usual "
             "state: expect less than validation shows. Give several recordings of one person with --same-subject."
         )
     return Prediction(frames, len(ratings), rmse, constant, notes)
-
-
-def _label_times(series: Series) -> np.ndarray:
-    """Every 50 ms over the recording. Tracks end on a whole step, so the last label may lie up to a step beyond."""
-    return series.start_ms + np.arange(0, series.end_ms - series.start_ms + 1e-6, LABEL_STEP_MS)
-
-
-def _subjects(paths: Sequence[Path]) -> list[int]:
-    return [ids[0] if (ids := parse_name(path.name)) else -1 - place for place, path in enumerate(paths)]
 
 
 def _targets(paths: Sequence[Path], out: Path) -> dict[Path, Path]:

@@ -8,7 +8,7 @@ import numpy as np
 from epic_kit.clips import grouped
 from epic_kit.config import Settings
 from epic_kit.data.layout import FoldId
-from epic_kit.ensemble.evidence import STAGES, Stage
+from epic_kit.ensemble.evidence import COHORT_NOTE, STAGES, Stage
 from epic_kit.ensemble.outcome import Outcome
 from epic_kit.scenarios import SCENARIOS
 
@@ -20,10 +20,6 @@ TITLES: dict[Stage, str] = {
     "cohort": "With cohort",
     "physiology": "Physiology alone",
 }
-COHORT_NOTE = (
-    "The cohort pools the unlabelled test physiology of everyone who watched a video, as the competition's rules "
-    "allow. `epic train --no-cohort` does without."
-)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,9 +15,9 @@ from epic_kit.reporting.results import Results
 from epic_kit.submission.archive import Key
 
 OURS, OTHER, TRUE = "#1f6fb2", "#b8bec6", "#222222"
-CURVE_POINTS = 50
+CURVE_POINTS = 25
 MOST_TICKS = 40
-STYLE = {
+STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "epic-kit",
     "font.size": 9,

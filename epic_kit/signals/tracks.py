@@ -6,7 +6,6 @@ from epic_kit.series import Series
 from epic_kit.signals import heart, slow
 from epic_kit.signals.sensor import FLAT_S, TRACK_HZ, Sensor
 
-TRACKS_VERSION = 1  # part of the cache's key: raise it whenever a track's values change
 FLAT_TEMPERATURE_S = 120.0  # a thermometer can rest on one of its steps for long
 
 

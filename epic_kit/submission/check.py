@@ -25,10 +25,10 @@ class Check:
         return not self.faults
 
 
-def check(submission: Path, data: Path, scenario: int | None = None) -> Check:
+def check(submission: Path | str, data: Path | str, scenario: int | None = None) -> Check:
     """Find every fault of a zip or folder against the templates in `data`, or those of one scenario."""
     submission = Path(submission)
-    found = check_contents(submission, read_templates(data, scenario), only=scenario)
+    found = check_contents(submission, read_templates(Path(data), scenario), only=scenario)
     named = [] if submission.is_dir() else name_faults(submission.name)
     return Check(found.files, found.scenarios, named + found.faults, found.warnings)
 

@@ -112,14 +112,14 @@ class Comparison:
         return json.dumps(both | {"comparison": comparison})
 
 
-def score(submission: Path, labels: Path, scenario: int | None = None) -> Score:
+def score(submission: Path | str, labels: Path | str, scenario: int | None = None) -> Score:
     """Score a zip or folder on every file in `labels`, or on those of one scenario. Never on fewer."""
-    return _score_submission(submission, read_labels(labels, scenario))
+    return _score_submission(submission, read_labels(Path(labels), scenario))
 
 
-def compare(a: Path, b: Path, labels: Path, scenario: int | None = None) -> Comparison:
+def compare(a: Path | str, b: Path | str, labels: Path | str, scenario: int | None = None) -> Comparison:
     """Whether two submissions differ by more than the choice of subjects would explain."""
-    truth = read_labels(labels, scenario)
+    truth = read_labels(Path(labels), scenario)
     first, second = _score_submission(a, truth), _score_submission(b, truth)
     both = first.columns | {"against": second.columns["rmse"]}
     scenarios = [_difference(n, metric.select(both, scenario=n)) for n in np.unique(both["scenario"]).tolist()]
@@ -155,8 +155,8 @@ def score_predictions(predictions: Ratings, labels: Ratings) -> Score:
     )
 
 
-def _score_submission(submission: Path, labels: Ratings) -> Score:
-    contents = read_contents(submission, {key: time_ms for key, (time_ms, _) in labels.items()})
+def _score_submission(submission: Path | str, labels: Ratings) -> Score:
+    contents = read_contents(Path(submission), {key: time_ms for key, (time_ms, _) in labels.items()})
     if faults := contents.unusable:
         more = [f"... and {len(faults) - SHOWN_FAULTS} more; `epic check` lists them all."] * (
             len(faults) > SHOWN_FAULTS

@@ -13,8 +13,7 @@ import polars as pl
 
 from epic_kit.constants import DEFAULT_RUN, DEFAULT_SUBMISSIONS, DEFAULT_TEAM, DIMENSIONS, Ablation
 from epic_kit.data.layout import FoldId
-from epic_kit.ensemble.evidence import Stage
-from epic_kit.ensemble.summary import COHORT_NOTE
+from epic_kit.ensemble.evidence import COHORT_NOTE, Stage
 from epic_kit.errors import EpicError
 from epic_kit.files import atomic
 from epic_kit.submission.archive import submission_name, template_path

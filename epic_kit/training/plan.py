@@ -53,7 +53,8 @@ class Member:
     def lessons(self) -> tuple[list[Clip], np.ndarray]:
         """Clips with equally many labels each, as every file counts the same, and targets [labels, outputs].
 
-        The targets are the ratings about neutral and, with anchors, about an anchor that was made without them.
+        Without anchors the targets are the ratings about neutral. With them, they are the ratings about their own
+        mean, which leaves only what physiology can tell, and the ratings about an anchor that was made without them.
         """
         plan, settings = self.plan, self.plan.settings
         clips, starts = self.split.known, [np.full((len(self.split.known), 2), NEUTRAL)]
@@ -66,6 +67,8 @@ class Member:
         clips = [clip.spread(count) for clip in clips]
         labels = np.stack([clip.labels for clip in clips])
         targets = np.concatenate([labels - start[:, None] for start in starts], axis=-1)
+        if settings.anchor:
+            targets[..., :2] -= targets[..., :2].mean((0, 1))
         return clips, targets.reshape(-1, output_count(settings)).astype(np.float32)
 
 

@@ -19,6 +19,7 @@ from epic_kit.ensemble.evidence import Stage
 from epic_kit.ensemble.outcome import Outcome
 from epic_kit.errors import EpicError
 from epic_kit.files import PARTIAL_SUFFIX, atomic
+from epic_kit.signals import TRACKS_VERSION
 
 if TYPE_CHECKING:
     from epic_kit.data.load import FoldData
@@ -58,7 +59,8 @@ class Run:
             run.verify(data, folds)
         else:
             run = cls(folder, settings, library_versions())
-            stored = {"format_version": FORMAT_VERSION, "settings": settings.model_dump(), "versions": run.versions}
+            stored: dict[str, Any] = {"format_version": FORMAT_VERSION, "tracks_version": TRACKS_VERSION}
+            stored |= {"settings": settings.model_dump(), "versions": run.versions}
             _write_json(folder / "run.json", stored)
         for scratch in folder.rglob(f".*{PARTIAL_SUFFIX}"):
             scratch.unlink()

@@ -56,7 +56,7 @@ def test_a_fold_holds_its_files(data, inputs):
     trial, direct = fold.train[0], as_inputs(read_recording(data / RECORDING), inputs)
     assert (trial.inputs.names, trial.inputs.rate_hz, len(trial.inputs)) == (direct.names, direct.rate_hz, len(direct))
     np.testing.assert_array_equal(trial.inputs.values, direct.values)
-    np.testing.assert_array_equal(load_recordings([data / RECORDING], inputs)[0].values, direct.values)
+    np.testing.assert_array_equal(load_recordings([data / RECORDING], inputs)[0].inputs.values, direct.values)
     np.testing.assert_allclose(trial.labels, np.column_stack([2 + trial.time_ms / 10_000, np.ones(401)]))
     assert (trial.recorded_hz, trial.recorded_steps) == (20, 401)
     assert fold.test[0].labels is None and fold.test[0].time_ms[[0, -1]].tolist() == [5000, 15000]
@@ -72,7 +72,7 @@ def test_each_content_is_parsed_once_for_each_choice_of_channels(data, parsed):
 
 def test_a_new_version_of_the_tracks_is_not_served_from_the_cache(data, parsed, monkeypatch):
     load(data)
-    monkeypatch.setattr("epic_kit.signals.tracks.TRACKS_VERSION", -1)
+    monkeypatch.setattr("epic_kit.data.readers.TRACKS_VERSION", -1)
     load(data)
     assert len(parsed) == 6
 

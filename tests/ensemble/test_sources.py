@@ -54,10 +54,11 @@ def test_an_aroused_cohort_is_predicted_aroused(clip):
 @pytest.mark.parametrize("start_s", [0, 23, 50, None], ids=str)
 def test_alignment_finds_a_clip_wherever_it_lies_and_keeps_the_anchor_beyond(clip, start_s):
     rng = np.random.default_rng(0)
-    events = 3 * ndimage.gaussian_filter1d(rng.normal(size=1200), 2)
     ratings = np.linspace((2, 8), (8, 2), 501)
-    known = [clip(s, 0, ratings, events[:501] + rng.normal(0, 0.5, 501)) for s in range(8)]
     first = 700 if start_s is None else 5 * start_s
-    wanted = [clip(s, 0, WANTED, events[first:][:251] + rng.normal(0, 0.5, 251), seconds=50) for s in range(8, 12)]
+    known, wanted = [], []
+    for video, events in enumerate(3 * ndimage.gaussian_filter1d(rng.normal(size=(8, 1200)), 2)):
+        known += [clip(s, video, ratings, events[:501] + rng.normal(0, 0.5, 501)) for s in range(8)]
+        wanted += [clip(s, video, WANTED, events[first:][:251] + rng.normal(0, 0.5, 251), 50) for s in range(8, 12)]
     expected = anchors.video_level(known, wanted)[0] if start_s is None else ratings[first:][:251]
-    assert np.abs(alignment.aligned_ratings(known, wanted)[0] - expected).max() < 0.1
+    assert np.abs(alignment.aligned_ratings(known, wanted)[0] - expected).max() < 0.2

@@ -61,7 +61,7 @@ def test_a_windows_anchor_does_not_follow_its_own_label(simulated, scenario):
 
     plan.groups = [[raised(clip) for clip in group] for group in plan.groups]
     _, after = replace(plan.members[0]).lessons()
-    np.testing.assert_allclose(after[rows] - before[rows], 1, atol=1e-5)
+    np.testing.assert_allclose(after[rows, 2:] - before[rows, 2:], 1, atol=1e-5)
 
 
 @pytest.mark.parametrize(("lookahead", "middle"), [(0.0, [101, 102, 103, 104]), (0.5, [103, 104, 105, 106])])
