@@ -119,6 +119,6 @@ def _least(problem: Problem) -> tuple[int, int]:
 
     with FlopCounterMode(display=False) as counter:
         outputs = problem.call(problem.tensors, "matmul")
-        differentiate(problem, outputs, [torch.empty_like(y) for y in outputs])
+        torch.stack([y.sum().float() for y in outputs]).sum().backward()
     tensors = chain(problem.tensors.values(), outputs)
     return counter.get_total_flops(), sum(x.nbytes * (1 + x.requires_grad) for x in tensors)

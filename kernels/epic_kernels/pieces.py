@@ -17,7 +17,6 @@ from epic_kernels.regimes import RESIDENT_TOKENS
 from epic_kernels.tiles import load_tile, store_vector
 
 TILE = tl.constexpr(RESIDENT_TOKENS)  # rows on chip at once; tiles of 128 spill in backward
-SUM_ROWS, SUM_COLUMNS = tl.constexpr(8), tl.constexpr(256)  # the block in which partial sums are added
 RUN_TILES = 16  # at most this many tiles go into one partial weight gradient
 
 
@@ -43,8 +42,8 @@ class Pieces(NamedTuple):
     def total(self, partials: Tensor, weight: Tensor) -> Tensor:
         """Add up the shares of each group and scale."""
         gradient, size = torch.empty_like(weight), partials[0].numel()
-        programs = self.groups * len(self.tokens) * cdiv(size, SUM_COLUMNS.value)
-        launch(_total, programs, PLAIN, partials, gradient, size, *self.layout)
+        rows, columns = (32, 128) if weight.ndim == 3 else (2, 2048)  # a vector has many shares, a matrix few
+        launch(_total, self.groups * cdiv(size, columns), PLAIN, partials, gradient, size, *self.layout, rows, columns)
         return gradient
 
 
@@ -77,24 +76,24 @@ def pick(values: tl.tuple, scale: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _pieces_before(scale: tl.tensor, batch: tl.tensor, TOKENS: tl.constexpr, SPANS: tl.constexpr) -> tl.tensor:
-    count = batch * 0
-    for other in tl.static_range(len(TOKENS)):
-        count += tl.where(other < scale, tl.cdiv(batch * TOKENS[other], SPANS[other]), 0)
+def _pieces_per_group(batch: tl.tensor, TOKENS: tl.constexpr, SPANS: tl.constexpr) -> tl.tensor:
+    count = 0
+    for scale in tl.static_range(len(TOKENS)):
+        count += (batch * TOKENS[scale] + SPANS[scale] - 1) // SPANS[scale]
     return count
 
 
 @triton.jit
 def locate(piece: tl.tensor, batch: tl.tensor, TOKENS: tl.constexpr, SPANS: tl.constexpr) -> tl.tuple:
     """A piece's scale, its slot in weights [G * S, ...], its first row in [G * B * T, D], and its number of rows."""
-    per_group = _pieces_before(len(TOKENS), batch, TOKENS, SPANS)
-    group, place = (piece // per_group).to(tl.int64), piece % per_group
-    scale = place * 0
-    for other in tl.static_range(1, len(TOKENS)):
-        scale += (place >= _pieces_before(other, batch, TOKENS, SPANS)).to(tl.int32)
+    per_group = _pieces_per_group(batch, TOKENS, SPANS)
+    group, place, scale = (piece // per_group).to(tl.int64), piece % per_group, piece * 0
+    for earlier in tl.static_range(len(TOKENS) - 1):
+        count = (batch * TOKENS[earlier] + SPANS[earlier] - 1) // SPANS[earlier]
+        beyond = (scale == earlier) & (place >= count)
+        place, scale = tl.where(beyond, place - count, place), tl.where(beyond, scale + 1, scale)
     rows, span = batch * pick(TOKENS, scale), pick(SPANS, scale)
-    first = (place - _pieces_before(scale, batch, TOKENS, SPANS)) * span
-    return scale, group * len(TOKENS) + scale, group * rows + first, tl.minimum(span, rows - first)
+    return scale, group * len(TOKENS) + scale, group * rows + place * span, tl.minimum(span, rows - place * span)
 
 
 @triton.jit(do_not_specialize=["batch"])
@@ -105,14 +104,17 @@ def _total(
     batch: tl.tensor,
     TOKENS: tl.constexpr,
     SPANS: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLS: tl.constexpr,
 ) -> None:
-    blocks = tl.cdiv(size, SUM_COLUMNS)
-    slot, column = (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(0) % blocks * SUM_COLUMNS
-    group, scale = slot // len(TOKENS), slot % len(TOKENS)
-    piece, end = _pieces_before(scale, batch, TOKENS, SPANS), _pieces_before(scale + 1, batch, TOKENS, SPANS)
-    shares = partials + group * _pieces_before(len(TOKENS), batch, TOKENS, SPANS) * size + column
-    total = tl.zeros((SUM_ROWS, SUM_COLUMNS), tl.float32)
-    while piece < end:
-        total += load_tile(shares + piece.to(tl.int64) * size, end - piece, size - column, size, SUM_ROWS, SUM_COLUMNS)
-        piece += SUM_ROWS
-    store_vector(gradient + slot * size + column, tl.sum(total, 0), size - column)
+    blocks = (size + COLS - 1) // COLS
+    group, column = (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(0) % blocks * COLS
+    piece = group * _pieces_per_group(batch, TOKENS, SPANS)
+    for scale in tl.static_range(len(TOKENS)):
+        end = piece + (batch * TOKENS[scale] + SPANS[scale] - 1) // SPANS[scale]
+        total = tl.zeros((ROWS, COLS), tl.float32)
+        while piece < end:
+            total += load_tile(partials + piece * size + column, end - piece, size - column, size, ROWS, COLS)
+            piece += ROWS
+        store_vector(gradient + (group * len(TOKENS) + scale) * size + column, tl.sum(total, 0), size - column)
+        piece = end

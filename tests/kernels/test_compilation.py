@@ -1,0 +1,46 @@
+"""The kernels compile for each card, within its shared memory. No GPU is needed."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from epic_kernels import regimes
+
+pytestmark = pytest.mark.skipif(not regimes.HAS_TRITON, reason="Triton is not installed")
+
+SHARED_BYTES = {80: 166_912, 86: 101_376, 90: 232_448}
+SPILLED_BYTES = 384  # a thread's stack: `cos` alone takes 32, and width 128 spills a little on Ampere
+# The A100 shares its launch settings with the RTX 3090, and has more room.
+GROUPS = {80: ["largest"], 86: ["largest", "middle"], 90: ["largest", "unaligned"]}
+
+
+def compile_kernels(capability, *groups):
+    script = Path(__file__).with_name("compile_kernels.py")
+    environment = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
+    done = subprocess.run(
+        [sys.executable, script, str(capability), *groups], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+@pytest.mark.parametrize("capability", SHARED_BYTES)
+def test_every_kernel_fits_the_card(capability):
+    kernels = compile_kernels(capability, *GROUPS[capability])
+    assert [k for k in kernels if k["shared"] > SHARED_BYTES[capability] or k["stack"] > SPILLED_BYTES] == []
+    assert [k for k in kernels if k["atomics"] or k["unset"]] == []
+    sources = "".join(path.read_text() for path in Path(regimes.__file__).parent.rglob("*.py"))
+    assert {k["kernel"] for k in kernels} == set(re.findall(r"launch\(\s*(_\w+),", sources))
+
+
+def test_without_the_newer_assembler_a_kernel_reads_unset_registers():
+    from triton import knobs
+
+    if knobs.nvidia.ptxas.version != "12.8":
+        pytest.skip("this Triton does not ship the faulty ptxas")
+    assert any(kernel["unset"] for kernel in compile_kernels(90, "unguarded"))

@@ -1,0 +1,73 @@
+"""Training through the kernels, against training through PyTorch."""
+
+import pytest
+import torch
+
+from epic_kit.config import resolve_settings
+from epic_kit.model.network import Network
+from epic_kit.training.backend import choose_backend
+from epic_kit.training.step import Stepper
+
+SMALL = {"layers": 1, "heads": 1, "mlp_width": 16, "head_width": 8, "steps": 4, "learning_rate": 0.01, "anchor": False}
+PRESETS = {
+    "compact": ("resident", {"window": 22, "patch": 4, "width": 16, "layers": 2, "steps": 3}),
+    "paper": ("streaming", {"window": 18, "width": 40, "cycles": 1}),
+    "paper-released": ("few tokens", {"window": 144, "width": 72, "encoder_width": 16}),
+}
+
+
+def prepare(preset, backend, device):
+    settings = resolve_settings(preset, overrides=SMALL | PRESETS[preset][1])
+    windows = torch.randn(6, settings.window, 3, generator=torch.Generator().manual_seed(0)).to(device)
+    network = Network(settings, 3, 2, [5], backend).to(device)
+    stepper = Stepper(network, settings, lambda picks: (windows[picks], 1 + windows[picks][:, :, 0, :2]))
+    return settings, network, stepper, windows
+
+
+def train(stepper, device, steps):
+    picks = torch.arange(6, device=device).view(2, 1, 3)
+    return torch.cat([stepper.step(picks[stepper.steps_done % 2]) for _ in range(steps)])
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_both_back_ends_follow_the_same_loss(preset, device):
+    results = []
+    for backend in ("torch", "triton"):
+        settings, network, stepper, windows = prepare(preset, backend, device)
+        losses = train(stepper, device, settings.steps)
+        with torch.inference_mode():
+            results.append((losses, network(windows[None, :1])))
+    assert PRESETS[preset][0] in choose_backend("auto", "triton", settings, 3).reason
+    assert losses[2] < losses[0]  # on the same windows
+    tolerance = 0.05 if device.type == "cuda" else 1e-4
+    torch.testing.assert_close(*results, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("backend", ["torch", "triton"])
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_replayed_graph_trains_as_eager_steps_do(preset, backend, gpu, monkeypatch):
+    replayed = train(prepare(preset, backend, gpu)[2], gpu, 3)
+    monkeypatch.setattr(Stepper, "_capture", lambda *_: None)
+    torch.testing.assert_close(replayed, train(prepare(preset, backend, gpu)[2], gpu, 3))
+    assert len(replayed.unique()) == 3
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_steps_after_the_first_never_wait_for_the_gpu(preset, gpu):
+    stepper = prepare(preset, "triton", gpu)[2]
+    train(stepper, gpu, 1)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        losses = train(stepper, gpu, 2)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert losses.isfinite().all()
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_resuming_on_a_gpu_gives_the_same_bits(preset, gpu):
+    whole, resumed = (prepare(preset, "triton", gpu)[2] for _ in range(2))
+    train(whole, gpu, 1)
+    resumed.restore(whole.state())
+    assert torch.equal(train(whole, gpu, 2), train(resumed, gpu, 2))
+    torch.testing.assert_close(whole.state(), resumed.state(), rtol=0, atol=0)
