@@ -17,37 +17,37 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     preset: str = "compact"
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
 
     # Input
     channels: tuple[str, ...] = ()  # sensors to read; empty means all that the data has
     inputs: Literal["tracks", "raw"] = "tracks"  # slow tracks at 5 Hz, or the sensors at 1 kHz
     normalise: bool = True  # scale each input by the subject's own recordings
-    window: int = Field(128, ge=4)  # steps in a window
-    lookahead: float = Field(0.5, ge=0, le=1)  # the share of a window that lies after its label
-    stride_s: float = Field(2.0, ge=0.05)  # between predicted windows; labels in between are interpolated
+    window: int = Field(default=128, ge=4)  # steps in a window
+    lookahead: float = Field(default=0.5, ge=0, le=1)  # the share of a window that lies after its label
+    stride_s: float = Field(default=2.0, ge=0.05)  # between predicted windows; labels in between are interpolated
 
     # Network
     tokens: Literal["patch", "channel"] = "patch"  # a patch of time steps, or one channel's whole series
-    patch: int = Field(4, ge=1)  # time steps in a patch token
-    width: int = Field(32, ge=2)  # with channel tokens, of the Gaussian branch only
-    layers: int = Field(2, ge=1)
-    heads: int = Field(2, ge=1)
-    mlp_width: int = Field(64, ge=1)
-    encoder_width: int = Field(0, ge=0)  # a Linear to this width before an encoder's last norm; 0 for none
-    head_width: int = Field(64, ge=1)
+    patch: int = Field(default=4, ge=1)  # time steps in a patch token
+    width: int = Field(default=32, ge=2)  # with channel tokens, of the Gaussian branch only
+    layers: int = Field(default=2, ge=1)
+    heads: int = Field(default=2, ge=1)
+    mlp_width: int = Field(default=64, ge=1)
+    encoder_width: int = Field(default=0, ge=0)  # a Linear to this width before an encoder's last norm; 0 for none
+    head_width: int = Field(default=64, ge=1)
 
     # Optimisation
-    steps: int = Field(150, ge=1)
-    batch: int = Field(32, ge=1)  # windows per member and step
-    learning_rate: float = Field(1e-3, gt=0)
-    weight_decay: float = Field(0.01, ge=0)  # not on norms and biases
-    warmup: float = Field(0.1, ge=0, lt=1)  # the share of the steps that rises linearly
-    cycles: int = Field(1, ge=1)  # cosines to 0 after the warm-up; more than one gives warm restarts
+    steps: int = Field(default=150, ge=1)
+    batch: int = Field(default=32, ge=1)  # windows per member and step
+    learning_rate: float = Field(default=1e-3, gt=0)
+    weight_decay: float = Field(default=0.01, ge=0)  # not on norms and biases
+    warmup: float = Field(default=0.1, ge=0, lt=1)  # the share of the steps that rises linearly
+    cycles: int = Field(default=1, ge=1)  # cosines to 0 after the warm-up; more than one gives warm restarts
     loss: Literal["l1", "mse"] = "l1"
 
     # Ensemble
-    members: int = Field(5, ge=1)  # at most this many validation folds, and so members, per official fold
+    members: int = Field(default=5, ge=1)  # at most this many validation folds, and so members, per official fold
     anchor: bool = True  # start from a label-only prediction and blend; otherwise the network's output stands
     cohort: bool = True  # pool the unlabelled physiology of all test subjects who watched a video
 

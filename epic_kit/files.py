@@ -1,10 +1,13 @@
 """Writing files that appear whole or not at all."""
 
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from epic_kit.errors import EpicError
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -25,3 +28,11 @@ def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def require_replaceable(path: Path, start: bytes, what: str) -> None:
+    """Refuse to write over anything but an empty file or an earlier `what`, known by the pattern of its `start`."""
+    if path.exists():
+        with path.open("rb") as file:
+            if (head := file.read(200)) and not re.match(start, head):
+                raise EpicError(f"{path} exists and is not an earlier {what}. Name another place with --out.")

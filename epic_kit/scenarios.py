@@ -18,7 +18,8 @@ class Scenario:
     anchor: Callable[[Sequence[Clip], Sequence[Clip]], np.ndarray]
     cohort: Callable[[Sequence[Clip], Sequence[Clip]], list[np.ndarray]]
     cohort_prior: float  # the cohort's weight before validation
-    caveat: str = ""  # set where validation cannot mirror the test: the cohort then keeps its prior
+    mirrored: bool = True  # whether validation can mirror the test; if not, the cohort keeps its prior
+    caveat: str = ""  # on reading the cohort's column of the table
 
 
 SCENARIOS = {
@@ -27,7 +28,14 @@ SCENARIOS = {
         "subjects", splits.subjects, splits.WHOLE_RECORDINGS, anchors.video_level, alignment.aligned_ratings, 1.0
     ),
     3: Scenario(
-        "quadrants", splits.quadrants, splits.WHOLE_RECORDINGS, anchors.missing_quadrant, cohort.missing_quadrant, 0.8
+        "quadrants",
+        splits.quadrants,
+        splits.WHOLE_RECORDINGS,
+        anchors.missing_quadrant,
+        cohort.missing_quadrant,
+        0.8,
+        caveat="the cohort also lengthens the anchor's mirror, which needs no test physiology. "
+        "Submitting with --ablate physiology shows how much of its gain that is",
     ),
     4: Scenario(
         "videos",
@@ -36,6 +44,7 @@ SCENARIOS = {
         anchors.any_quadrant,
         cohort.partner_video,
         0.9,
+        mirrored=False,
         caveat="a held-out video has no partner in training, as a test video has. In its place stands the prior "
         "that test and training videos pair up one to one, so the table leaves out what pairing adds",
     ),

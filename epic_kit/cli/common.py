@@ -23,7 +23,12 @@ def scenario_number(option: str) -> int | None:
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Print to standard output: ruled on a terminal, plain and unwrapped in a pipe."""
     out = Console(markup=False, highlight=False)
-    table = Table(box=box.SIMPLE_HEAD if out.is_terminal else None, pad_edge=False)
+    table = Table(
+        box=box.SIMPLE_HEAD if out.is_terminal else None,
+        pad_edge=False,
+        collapse_padding=out.is_terminal,
+        show_edge=False,
+    )
     if not out.is_terminal:
         out.width = PIPED_WIDTH
     for place, name in enumerate(header):

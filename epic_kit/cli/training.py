@@ -1,6 +1,7 @@
 """`epic demo`, `train`, `submit`, `predict` and `report`."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -89,7 +90,8 @@ def train(
     )
     if os.environ.get("RANK", "0") == "0":
         _print_summary(result.validation)
-        typer.echo(f"The run is in {run_dir}. Next: epic submit" + f" --run-dir {run_dir}" * (run_dir != DEFAULT_RUN))
+        option = f" --run-dir {shlex.quote(str(run_dir))}" * (run_dir != DEFAULT_RUN)
+        typer.echo(f"The run is in {run_dir}. Next: epic submit{option}")
 
 
 @app.command()

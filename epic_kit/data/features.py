@@ -8,7 +8,7 @@ import polars as pl
 
 from epic_kit.data.recording import as_inputs, read_recording
 from epic_kit.errors import EpicError
-from epic_kit.files import atomic
+from epic_kit.files import atomic, require_replaceable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,8 +25,7 @@ def write_features(path: Path, out: Path) -> tuple[int, list[str]]:
     """Write `features(path)` as CSV, with gaps as empty cells. Returns the number of rows and the columns."""
     if out.is_dir():
         raise EpicError(f"{out} is a folder; name the CSV file to write.")
-    if out.exists() and out.samefile(path):
-        raise EpicError(f"{out} is the recording itself; name another file to write.")
+    require_replaceable(out, rb"time,(heart_rate|gsr_tonic|breathing|temperature_change|emg_\w+_envelope)", "export")
     frame = pl.DataFrame(_columns(path), nan_to_null=True)
     with atomic(out) as scratch, scratch.open("wb") as file:
         frame.write_csv(file)

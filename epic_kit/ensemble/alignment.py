@@ -5,6 +5,7 @@ the known ratings at that offset are the prediction. Where nothing matches, the 
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage, signal, special
@@ -12,6 +13,7 @@ from scipy import ndimage, signal, special
 from epic_kit.clips import Clip, by_video
 from epic_kit.ensemble.anchors import video_level
 from epic_kit.ensemble.cohort import pooled, pooled_ratings
+from epic_kit.series import Series
 
 TREND_S = 15.0  # slower changes than this do not tell the time
 INDEPENDENT_S = 1.3  # tracks this far apart count as separate evidence
@@ -37,16 +39,23 @@ def aligned_ratings(known: Sequence[Clip], wanted: Sequence[Clip]) -> list[np.nd
         expected = (1 - OWN_OFFSET) * special.softmax(total - own + np.log(prior)) + OWN_OFFSET * prior
         beliefs[video] = special.softmax(own + np.log(expected))[:-1]
 
-    ratings = {video: pooled_ratings(rated[video]) for video in beliefs}
     predictions = []
+    shifts: dict[int, Series] = {}  # by video: the expected rating about the anchor, by time in the clip
     for clip, anchor in zip(wanted, video_level(known, wanted), strict=True):
-        prediction = np.tile(anchor, (len(clip.time_ms), 1))
-        if trace := ratings.get(clip.video):
-            time_ms = (clip.time_ms - clip.start_ms)[:, None] + np.arange(offsets) * (1000 / trace.rate_hz)
-            inside = (time_ms <= trace.end_ms) * beliefs[clip.video]
-            prediction += np.einsum("ko,kod->kd", inside, trace.at(time_ms) - anchor)
-        predictions.append(prediction)
+        if clip.video in beliefs and clip.video not in shifts:
+            trace = pooled_ratings(rated[clip.video])
+            shift = _overlapping(trace.values - anchor, beliefs[clip.video][:, None])
+            shifts[clip.video] = replace(trace, values=np.vstack([shift, np.zeros(2)]))
+        time_ms = clip.time_ms - clip.start_ms
+        predictions.append(
+            anchor + (shifts[clip.video].at(time_ms) if clip.video in shifts else np.zeros((len(time_ms), 2)))
+        )
     return predictions
+
+
+def _overlapping(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """For each offset of `b` into `a` and each column: the sum of their products where they overlap."""
+    return signal.fftconvolve(a.astype(float), b[::-1].astype(float), axes=0)[len(b) - 1 :]
 
 
 def _swings(clips: Sequence[Clip]) -> np.ndarray:
@@ -59,13 +68,9 @@ def _log_odds(known: np.ndarray, new: np.ndarray, rate_hz: float) -> np.ndarray:
 
     Their concordance over the overlap is about normal after Fisher's transform, around 0 if they are unrelated.
     """
-
-    def overlapping(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return signal.fftconvolve(a.astype(float), b[::-1].astype(float), axes=0)[len(b) - 1 :].sum(1)
-
     steps = np.minimum(len(new), len(known) - np.arange(len(known)))
-    product = overlapping(known, new)
-    known_power, new_power = overlapping(known**2, np.ones_like(new)), overlapping(np.ones_like(known), new**2)
+    pairs = (known, new), (known**2, np.ones_like(new)), (np.ones_like(known), new**2)
+    product, known_power, new_power = (_overlapping(*pair).sum(1) for pair in pairs)
     agreement = np.arctanh((2 * product / (known_power + new_power + 1e-6)).clip(-0.99, 0.99))
     by_chance = INDEPENDENT_S * rate_hz / steps
     return _log_normal(agreement - MATCH, by_chance + MATCH**2) - _log_normal(agreement, by_chance)

@@ -29,8 +29,8 @@ def fit_weights(held: Sequence[Evidence], units: int, scenario: Scenario, settin
         "network": [(NETWORK_PRIOR, units)],
         "cohort": [
             (NETWORK_PRIOR, files),
-            (NETWORK_PRIOR * (1 - cohort), 0 if scenario.caveat else units),
-            (cohort, 0 if scenario.caveat else units),
+            (NETWORK_PRIOR * (1 - cohort), units * scenario.mirrored),
+            (cohort, units * scenario.mirrored),
         ],
         "physiology": [(PHYSIOLOGY_PRIOR, units)],
     }

@@ -12,13 +12,21 @@ import numpy as np
 from epic_kit.clips import Clip, by_video
 from epic_kit.constants import NEUTRAL
 from epic_kit.ensemble import anchors
+from epic_kit.progress import log
 from epic_kit.series import Series
 
 RIDGE = 0.5  # against traits that have unit variance in one subject
 POINTS_PER_VIDEO = 20
 WITHIN_CLIP = 0.5  # ratings are held steady, so they follow the line's swings within a clip only in part
 PARTNER_SHARE = 0.8  # of the line's error on a video that recurs on the other video of its quadrant
+HALF_RELIABLE = 6  # viewers at which their mean is about half the video's doing and half their own
 MATCH_TEMPERATURE = 0.2  # in units of the mean squared distance between unrelated videos
+
+
+def reliability(viewers: float, validated: float) -> float:
+    """How far a cohort is trusted beside those of the size that validation weighed. A lone viewer is no cohort."""
+    own, usual = ((count - 1) / (count - 1 + HALF_RELIABLE) for count in (viewers, max(viewers, validated, 2)))
+    return own / usual
 
 
 def pooled(clips: Sequence[Clip], read: Callable[[Clip, np.ndarray], np.ndarray]) -> Series:
@@ -95,6 +103,8 @@ def partner_video(known: Sequence[Clip], wanted: Sequence[Clip]) -> list[np.ndar
     """The line, corrected by the known video that moved bodies most alike. Without partners, the line alone."""
     line = _Line(known, wanted)
     if not 1 < len(line.videos) == len(line.known_traits):
+        if len(line.videos) > 1:
+            log.warning("%d test videos cannot be paired with %d known ones.", len(line.videos), len(line.known_traits))
         return line.corrected(np.zeros((len(line.videos), len(line.known_traits))))
     return line.corrected(PARTNER_SHARE * match(line.wanted_traits, line.known_traits))
 

@@ -7,7 +7,7 @@ import numpy as np
 from epic_kit.clips import Clip, by_video
 from epic_kit.constants import NEUTRAL
 from epic_kit.ensemble.blend import fit_weights
-from epic_kit.ensemble.cohort import pooled
+from epic_kit.ensemble.cohort import pooled, reliability
 from epic_kit.ensemble.evidence import Evidence
 from epic_kit.ensemble.outcome import Outcome
 from epic_kit.series import resample
@@ -52,13 +52,17 @@ def gather(plan: Plan, known: Sequence[Clip], clips: Sequence[Clip], outputs: np
     residual, shared = outputs[..., -2:], np.zeros_like(anchor)
     starts = np.cumsum([0, *lengths[:-1]])
     if plan.settings.uses_cohort:
-        cohort = np.concatenate(plan.scenario.cohort(known, wanted))
+        cohorts = by_video(wanted)
+        trust = np.repeat([reliability(len(cohorts[clip.video]), plan.validated_viewers) for clip in wanted], lengths)
+        cohort = anchor + trust[:, None] * (np.concatenate(plan.scenario.cohort(known, wanted)) - anchor)
         own = dict(zip(wanted, np.split(residual.mean(0), starts[1:]), strict=True))
         means = {
             video: pooled(viewers, lambda clip, time_ms: resample(own[clip], clip.time_ms, time_ms))
-            for video, viewers in by_video(wanted).items()
+            for video, viewers in cohorts.items()
         }
-        shared = np.concatenate([means[clip.video].at(clip.time_ms - clip.start_ms) for clip in wanted])
+        shared = trust[:, None] * np.concatenate(
+            [means[clip.video].at(clip.time_ms - clip.start_ms) for clip in wanted]
+        )
     return Evidence(
         names=np.array([clip.name for clip in clips]),
         starts=starts,

@@ -13,7 +13,7 @@ from epic_kit.constants import DEFAULT_RUN, DIMENSIONS, HIGHEST, LOWEST, NEUTRAL
 from epic_kit.data.load import load_recordings
 from epic_kit.ensemble.summary import summarise
 from epic_kit.errors import EpicError
-from epic_kit.files import atomic
+from epic_kit.files import atomic, require_replaceable
 from epic_kit.progress import progress
 from epic_kit.series import resample
 from epic_kit.training.backend import choose_backend
@@ -50,6 +50,9 @@ def predict(
     run = Run.open(Path(run_dir))
     settings, outcomes = run.settings, run.outcomes()
     trials = load_recordings(paths, settings.inputs, settings.channels)
+    for path, trial in zip(paths, trials, strict=True):
+        if np.isnan(trial.inputs.values).all():
+            raise EpicError(f"{path}: every sensor is empty, stuck or only noise, so there is nothing to predict from.")
     if same_subject:
         trials = [replace(trial, subject=0) for trial in trials]
     clips = [clip.every(settings.stride_s) for clip in as_clips(trials, settings)]
@@ -92,11 +95,6 @@ def _targets(paths: Sequence[Path], out: Path) -> dict[Path, Path]:
     name, count = Counter(path.stem.casefold() for path in paths).most_common(1)[0]
     if count > 1:
         raise EpicError(f"{count} recordings are named {name}, and their predictions would share one file in {out}.")
-    if taken := [target for target in targets.values() if target.exists() and not _is_prediction(target)]:
-        raise EpicError(f"{taken[0]} exists and is not an earlier prediction. Name another folder with --out.")
+    for target in targets.values():
+        require_replaceable(target, rb"time,valence,arousal,valence_sd,", "prediction")
     return targets
-
-
-def _is_prediction(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.readline(100).startswith(b"time,valence,arousal,valence_sd,")

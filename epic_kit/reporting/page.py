@@ -89,8 +89,8 @@ def _losses(run: Run, outcomes: Mapping[FoldId, Outcome]) -> dict[int, list[np.n
     for fold_id, outcome in outcomes.items():
         for path in (run.log_path(fold_id, member) for member in range(len(outcome.held))):
             try:
-                steps = [json.loads(line)["loss"] for line in path.read_bytes().splitlines()]
+                steps = [json.loads(line)["loss"] for line in path.read_bytes().splitlines()] if path.exists() else []
             except (ValueError, KeyError) as error:
-                raise EpicError(f"{path} is damaged ({error!r}). Empty it to leave its curve out.") from None
+                raise EpicError(f"{path} is damaged ({error!r}). Delete it to leave its curve out.") from None
             losses.setdefault(fold_id.scenario, []).extend([np.array(steps)] if steps else [])
     return losses

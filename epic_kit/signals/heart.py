@@ -41,9 +41,14 @@ def ecg_beats(ecg: Sensor) -> Beats:
     if not _usable(ecg, wave, rate_hz, ECG_LOWEST_HZ):
         return _no_beats(ecg)
     qrs = band(wave, rate_hz, 5, 30)
-    if np.einsum("i,i,i", qrs, qrs, qrs) < 0:  # the larger deflection points up, whichever way the leads lie
-        wave, qrs = -wave, -qrs
-    found = detect_heartbeats(wave, rate_hz)
+    # Typical extremes over a slow beat's length, so that an artefact decides neither polarity nor thresholds.
+    starts = np.arange(0, len(qrs), round(LONGEST_S * rate_hz))
+    starts_live = ~ecg.missing[np.minimum(starts * round(ecg.rate_hz / rate_hz), len(ecg.missing) - 1)]
+    extremes = np.array([np.maximum.reduceat(qrs, starts), -np.minimum.reduceat(qrs, starts)])
+    up, down = np.quantile(extremes[:, starts_live] if starts_live.any() else extremes, 0.7, axis=1)
+    qrs = qrs if up >= down else -qrs  # the larger deflection points up, whichever way the leads lie
+    limit = 1.5 * max(up, down) + 1e-30
+    found = detect_heartbeats(qrs.clip(-limit, limit), rate_hz)
     reach = round(0.06 * rate_hz)
     peaks = np.unique((found + _around(qrs, found, reach).argmax(1) - reach).clip(0, len(qrs) - 1))
     shapes = _around(qrs, peaks, round(0.25 * rate_hz))

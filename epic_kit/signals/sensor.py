@@ -3,7 +3,7 @@
 from functools import cache, cached_property
 
 import numpy as np
-from scipy import ndimage, signal
+from scipy import signal
 
 TRACK_HZ = 5.0
 FLAT_S = 10.0  # a living body never holds a sensor still for this long
@@ -11,13 +11,12 @@ MOSTLY = 0.5  # a step with more than this share of its samples missing is a gap
 
 
 class Sensor:
-    """Samples with their gaps bridged by straight lines, so that filters can run. `missing` remembers where."""
+    """Samples with empty and stuck stretches bridged by lines, so that filters can run. `missing` remembers where."""
 
     def __init__(self, values: np.ndarray, rate_hz: float, flat_s: float = FLAT_S) -> None:
         self.rate_hz = rate_hz
-        self.flat_s = flat_s
         self.steps = int((len(values) - 1) * TRACK_HZ / rate_hz + 1e-6) + 1
-        self.missing = ~np.isfinite(values)
+        self.missing = ~np.isfinite(values) | _stuck(values, flat_s * rate_hz)
         self.values = np.ascontiguousarray(values)
         if self.missing.any():
             present = np.flatnonzero(~self.missing)
@@ -43,13 +42,7 @@ class Sensor:
 
     @cached_property
     def gaps(self) -> np.ndarray:
-        """The steps at which the sensor gave nothing, or was stuck at one value."""
-        gaps = self.per_step(self.missing) > MOSTLY if self.missing.any() else np.zeros(self.steps, bool)
-        still = np.append(self.values[1:] == self.values[:-1], True)
-        flat_steps = min(self.steps, round(self.flat_s * TRACK_HZ))
-        if np.count_nonzero(still) >= (flat_steps - 1) * self.rate_hz / TRACK_HZ:  # rarely, so skip the search
-            gaps |= ndimage.binary_opening(self.per_step(still) == 1, np.ones(flat_steps))
-        return gaps
+        return self.per_step(self.missing) > MOSTLY if self.missing.any() else np.zeros(self.steps, bool)
 
     def marked(self, track: np.ndarray) -> np.ndarray:
         return np.where(self.gaps, np.nan, track)
@@ -60,6 +53,16 @@ class Sensor:
         blocks = self.values[: len(self.values) // factor * factor].reshape(-1, factor)
         means = np.einsum("ij->i", blocks, dtype=float) / factor
         return means - means.mean() if len(means) else means, self.rate_hz / factor
+
+
+def _stuck(values: np.ndarray, samples: float) -> np.ndarray | bool:
+    """Where one value is held for this many samples, or throughout."""
+    changes = values[1:] != values[:-1]
+    samples = min(samples, len(values))
+    if len(values) - np.count_nonzero(changes) < samples:  # the usual case, and quick to tell
+        return False
+    lengths = np.diff(np.flatnonzero(changes), prepend=-1, append=len(values) - 1)
+    return np.repeat(lengths >= samples, lengths)
 
 
 @cache

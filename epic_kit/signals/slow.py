@@ -25,10 +25,10 @@ def temperature(skt: Sensor) -> dict[str, np.ndarray]:
 
 def breathing(rsp: Sensor) -> dict[str, np.ndarray]:
     chest = band(rsp.level, TRACK_HZ, 0, 0.9)
-    swing = np.std(chest - band(chest, TRACK_HZ, 0, 0.05))
+    swing = _typical_size(rsp, chest - band(chest, TRACK_HZ, 0, 0.05))
     # Filtered noise swings about as far as what the filter took out; a breath swings much further.
-    noise = np.std(rsp.level - chest)
-    peaks, _ = signal.find_peaks(chest, prominence=max(0.6 * swing, 5 * noise), wlen=2 * LONGEST_BREATH_S * TRACK_HZ)
+    noise = _typical_size(rsp, rsp.level - chest)
+    peaks, _ = signal.find_peaks(chest, prominence=max(0.35 * swing, 4 * noise), wlen=2 * LONGEST_BREATH_S * TRACK_HZ)
     peak_s = peaks / TRACK_HZ
     intervals_s = unbroken_intervals(rsp, peak_s)
     trusted = (intervals_s >= SHORTEST_BREATH_S) & (intervals_s <= LONGEST_BREATH_S)
@@ -38,6 +38,11 @@ def breathing(rsp: Sensor) -> dict[str, np.ndarray]:
         "breathing_rate_per_min": between_events(rsp, peak_s, np.where(trusted, 60 / intervals_s, np.nan)),
         "breathing_depth": between_events(rsp, peak_s, np.where(trusted, depths, np.nan)),
     }
+
+
+def _typical_size(sensor: Sensor, deviations: np.ndarray) -> float:
+    """A size that neither gaps nor a few artefacts move."""
+    return 0.0 if sensor.gaps.all() else float(np.quantile(np.abs(deviations[~sensor.gaps]), 0.85))
 
 
 def muscle_envelope(emg: Sensor) -> np.ndarray:

@@ -11,16 +11,19 @@ FLAT_TEMPERATURE_S = 120.0  # a thermometer can rest on one of its steps for lon
 
 def make_tracks(recording: Series) -> Series:
     """Tracks at 5 Hz. Which ones depends only on the sensors present; NaN marks where a sensor cannot tell."""
-    sensors = {
-        name: Sensor(recording[name], recording.rate_hz, FLAT_TEMPERATURE_S if name == "skt" else FLAT_S)
-        for name in recording.names
-    }
+    sensors = {name: _sensor(name, recording[name], recording.rate_hz) for name in recording.names}
     tracks = _heart_tracks(sensors.get("ecg"), sensors.get("bvp"))
     for name, make in (("gsr", slow.skin_conductance), ("rsp", slow.breathing), ("skt", slow.temperature)):
         if name in sensors:
             tracks |= make(sensors[name])
     tracks |= {f"{name}_envelope": slow.muscle_envelope(emg) for name, emg in sensors.items() if name.startswith("emg")}
     return Series(recording.start_ms, TRACK_HZ, tuple(tracks), np.stack([*tracks.values()], 1, dtype=np.float32))
+
+
+def _sensor(name: str, values: np.ndarray, rate_hz: float) -> Sensor:
+    if name == "gsr":  # no conductance at all means a loose electrode, however briefly
+        values = np.where(values == 0, np.nan, values)
+    return Sensor(values, rate_hz, FLAT_TEMPERATURE_S if name == "skt" else FLAT_S)
 
 
 def _heart_tracks(ecg: Sensor | None, bvp: Sensor | None) -> dict[str, np.ndarray]:

@@ -96,15 +96,14 @@ def _require_new(path: Path) -> None:
 
 def _coverage(folds: list[FoldId]) -> list[str]:
     counts = {scenario: sum(fold.scenario == scenario for fold in folds) for scenario in OFFICIAL_FOLDS}
-    lacking = [
-        f"scenario {scenario}" + (f" ({count} of {OFFICIAL_FOLDS[scenario]} folds are there)" if count else "")
+    covered = [
+        f"scenario {scenario}" + f" ({count} of {OFFICIAL_FOLDS[scenario]} folds)" * (count < OFFICIAL_FOLDS[scenario])
         for scenario, count in counts.items()
-        if count < OFFICIAL_FOLDS[scenario]
+        if count
     ]
-    covered = ", ".join(str(scenario) for scenario, count in counts.items() if count)
-    return [f"Not a full entry: the run covers only scenario {covered}, and lacks {', '.join(lacking)}."] * bool(
-        lacking
-    )
+    if all(counts[scenario] >= count for scenario, count in OFFICIAL_FOLDS.items()):
+        return []
+    return [f"Not a full entry: the run covers only {', '.join(covered)}. The organisers need all folds of all four."]
 
 
 def _tables(ratings: Ratings) -> dict[str, bytes]:

@@ -20,6 +20,7 @@ CPU_WINDOWS, GPU_WINDOWS = 256, 8192  # of tracks in one pass, over all members:
 
 def infer(run: Run, backend: Backend, fold_id: FoldId, clips: Sequence[Sequence[Clip]]) -> list[np.ndarray]:
     """Each member's outputs [labels, outputs] on its own clips."""
+    run.require_same_tracks()
     settings = run.settings
     bank = WindowBank((clip for own in clips for clip in own), settings, backend.device)
     groups = [range(len(clips))] if settings.small else [range(member, member + 1) for member in range(len(clips))]

@@ -19,7 +19,7 @@ from epic_kit.training import store
 from epic_kit.training.backend import Backend, choose_backend
 from epic_kit.training.journal import require_tensorboard
 from epic_kit.training.loop import Trainer
-from epic_kit.training.plan import Plan
+from epic_kit.training.plan import Plan, require_validation
 from epic_kit.training.ranks import joined
 from epic_kit.training.run import Run, exclusive, started_folds
 from epic_kit.training.windows import input_count
@@ -56,25 +56,29 @@ def train(
     if tensorboard:
         require_tensorboard()
     wanted = find_folds(data, scenario, fold)
-    if run_dir.resolve().is_relative_to(data.resolve()) and data.resolve() != Path.cwd().resolve():
-        raise EpicError(f"The run folder {run_dir} lies inside the data folder {data}. Name one outside it.")
+    root = wanted[0].train.absolute().parents[len(Path(wanted[0].id.path).parts)].resolve()
+    if run_dir.resolve().is_relative_to(root):
+        raise EpicError(f"The run folder {run_dir} lies inside the data folder {root}. Name another with --run-dir.")
 
     with joined() as ranks, ExitStack() as stack:
         choose_backend(device, backend, chosen, inputs=1)  # refuse what cannot be had before reading any data
         loaded: dict[FoldId, FoldData] = {}
 
-        def prepare() -> tuple[Settings, list[FoldId]]:
+        def prepare() -> list[FoldId]:
             stack.enter_context(exclusive(run_dir))
             # Folds that the run already has are read too, to prove that this is the same data.
             started = started_folds(run_dir)
             folds = [each for each in find_folds(data) if each in wanted or each.id in started]
             loaded.update((each.id, each) for each in load_folds(folds, chosen.inputs, chosen.channels))
             resolved = chosen.model_copy(update={"channels": loaded[wanted[0].id].sensors})
+            for each in wanted:
+                require_validation(loaded[each.id])
             run = Run.claim(run_dir, resolved, data, [*loaded.values()])
-            return resolved, [each.id for each in wanted if not _finished(run, each.id)]
+            return [each.id for each in wanted if not _finished(run, each.id)]
 
-        resolved, pending = ranks.by_first(prepare)
-        run = Run(run_dir, resolved, {})
+        pending = ranks.by_first(prepare)
+        run = Run.open(run_dir)
+        resolved = run.settings
         if ranks.rank == 0 and len(pending) < len(wanted):
             log.info("%d of %d folds are finished already.", len(wanted) - len(pending), len(wanted))
         mine = pending[ranks.rank :: ranks.count]

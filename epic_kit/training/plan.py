@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from epic_kit.clips import Clip, as_clips
+from epic_kit.clips import Clip, as_clips, by_video
 from epic_kit.config import Settings
 from epic_kit.constants import NEUTRAL
 from epic_kit.data.load import FoldData
 from epic_kit.errors import EpicError
 from epic_kit.scenarios import SCENARIOS
-from epic_kit.training.splits import Split
+from epic_kit.training.splits import Groups, Split
 
 FEWEST_FOLDS = 5  # even a lone member trains on four fifths, where there is that much to divide
 WINDOWS_PER_CLIP = 64, 2048  # that a member draws from: as many as it will see, within these bounds
@@ -22,13 +22,28 @@ class Plan:
         self.id, self.settings, self.scenario = data.id, settings, SCENARIOS[data.id.scenario]
         clips = as_clips(data.train + data.test, settings)
         self.train, self.test = clips[: len(data.train)], clips[len(data.train) :]
-        units = self.scenario.units(self.train)
-        if len(units) < 2:
-            raise EpicError(f"{data.id} cannot be validated: its training set needs at least two {self.scenario.unit}.")
+        units = _units(data, self.train)
         count = min(len(units), max(settings.members, FEWEST_FOLDS))
         order = np.random.default_rng(settings.seed).permutation(len(units))
         self.groups = [[clip for unit in order[start::count] for clip in units[unit]] for start in range(count)]
         self.members = [Member(self, index, len(order[index::count])) for index in range(min(count, settings.members))]
+
+    @cached_property
+    def validated_viewers(self) -> float:
+        """The usual size of a cohort in validation."""
+        return float(np.median([len(clips) for group in self.groups for clips in by_video(group).values()]))
+
+
+def require_validation(data: FoldData) -> None:
+    """Refuse a fold that a `Plan` would refuse, without the work of making one."""
+    _units(data, as_clips(data.train, Settings(normalise=False)))
+
+
+def _units(data: FoldData, train: list[Clip]) -> Groups:
+    scenario = SCENARIOS[data.id.scenario]
+    if len(units := scenario.units(train)) < 2:
+        raise EpicError(f"{data.id} cannot be validated: its training set needs at least two {scenario.unit}.")
+    return units
 
 
 @dataclass(frozen=True, eq=False)

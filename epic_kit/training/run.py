@@ -34,6 +34,7 @@ class Run:
     folder: Path
     settings: Settings
     versions: dict[str, str]
+    tracks_version: int
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -46,7 +47,7 @@ class Run:
                 raise EpicError(
                     f"{folder} has format {stored['format_version']}; this epic-kit reads {FORMAT_VERSION}. Upgrade it."
                 )
-            return cls(Path(folder), Settings(**stored["settings"]), stored["versions"])
+            return cls(Path(folder), Settings(**stored["settings"]), stored["versions"], stored["tracks_version"])
 
     @classmethod
     def claim(cls, folder: Path, settings: Settings, data: Path, folds: "Sequence[FoldData]") -> Self:
@@ -56,9 +57,10 @@ class Run:
             old, new = run.settings.model_dump(), settings.model_dump()
             if changes := [f"{key} is {old[key]!r} there, not {new[key]!r}" for key in new if old[key] != new[key]]:
                 raise EpicError(f"{folder} holds a run with other settings: {'; '.join(changes)}. {ANOTHER_FOLDER}")
+            run.require_same_tracks()
             run.verify(data, folds)
         else:
-            run = cls(folder, settings, library_versions())
+            run = cls(folder, settings, library_versions(), TRACKS_VERSION)
             stored: dict[str, Any] = {"format_version": FORMAT_VERSION, "tracks_version": TRACKS_VERSION}
             stored |= {"settings": settings.model_dump(), "versions": run.versions}
             _write_json(folder / "run.json", stored)
@@ -78,11 +80,18 @@ class Run:
                     f"{self.folder} holds a run on other data: {len(changed)} of the files in {data} differ, "
                     f"first {changed[0]}. {ANOTHER_FOLDER}"
                 )
-        sources = {self.data_record(fold_id)["folder"] for fold_id in started}
-        if started and not set(started) & {fold.id for fold in folds} and str(data.resolve()) not in sources:
+        if started and not set(started) & {fold.id for fold in folds}:
             raise EpicError(
-                f"{self.folder} holds a run on other data, from {min(sources)}; {data} has none of its folds to "
-                f"compare. Put the scenarios in one folder. Or: {ANOTHER_FOLDER}"
+                f"{data} has none of the folds of the run in {self.folder}, so it may be other data. To add a "
+                f"scenario, keep it in one folder with {started[0]}. Otherwise name another folder with --run-dir."
+            )
+
+    def require_same_tracks(self) -> None:
+        """Members read only the tracks that they were trained on. What they have predicted already stays usable."""
+        if self.settings.inputs == "tracks" and self.tracks_version != TRACKS_VERSION:
+            raise EpicError(
+                f"The run in {self.folder} was trained on version {self.tracks_version} of the tracks, and this "
+                f"epic-kit makes version {TRACKS_VERSION}. Use epic-kit {self.versions['epic-kit']}, or train anew."
             )
 
     @property
@@ -115,7 +124,7 @@ class Run:
         if unfinished := [str(fold_id) for fold_id in started if not self.outcome_path(fold_id).exists()]:
             raise EpicError(
                 f"The run in {self.folder} has not finished {', '.join(unfinished)}. "
-                "The same `epic train` command resumes it."
+                "The same `epic train` command resumes it; deleting those folders leaves them out."
             )
         if not started:
             raise EpicError(f"The run in {self.folder} has no folds yet. `epic train` adds them.")
@@ -136,7 +145,7 @@ def exclusive(folder: Path) -> Iterator[None]:
     try:
         held = FileLock(folder / ".lock").acquire(blocking=False)
     except Timeout:
-        raise EpicError(f"Another process is training in {folder}. Wait for it, or: {ANOTHER_FOLDER}") from None
+        raise EpicError(f"Another process is training in {folder}. {ANOTHER_FOLDER}") from None
     with held:
         yield
 

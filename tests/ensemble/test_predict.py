@@ -57,3 +57,10 @@ def test_a_missing_sensor_is_named(trained, recordings, tmp_path):
     pd.read_csv(recordings[0]).drop(columns="rsp").to_csv(tmp_path / "mine.csv", index=False)
     with pytest.raises(EpicError, match=r"mine\.csv.*rsp"):
         epic_kit.predict(tmp_path / "mine.csv", trained)
+
+
+def test_a_recording_without_any_signal_is_refused(trained, recordings, tmp_path):
+    frame = pd.read_csv(recordings[0])
+    frame.assign(**dict.fromkeys(frame.columns[1:], 1.0)).to_csv(tmp_path / "mine.csv", index=False)
+    with pytest.raises(EpicError, match="nothing to predict from"):
+        epic_kit.predict(tmp_path / "mine.csv", trained)

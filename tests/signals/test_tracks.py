@@ -123,7 +123,26 @@ def test_a_gap_is_marked_and_spares_the_rest(filler):
     broken = {name: np.where((time > 33) & (time < 44), filler, wave) for name, wave in whole.items() if name != "skt"}
     tracks = tracks_of(**broken)
     assert tracks.loc[33.3:43.7].isna().all().all()
-    pd.testing.assert_frame_equal(tracks.loc[6:12], tracks_of(**whole).loc[6:12, tracks.columns], rtol=0.01, atol=0.1)
+    clean = tracks_of(**whole)[tracks.columns]
+    pd.testing.assert_frame_equal(tracks.loc[6:12], clean.loc[6:12], rtol=0.01, atol=0.1)
+    assert (tracks - clean).filter(regex="gsr|emg").abs().max().max() < 0.1
+
+
+def test_a_brief_loss_of_skin_contact_is_a_gap():
+    time = clock()
+    tracks = tracks_of(gsr=np.where((time > 40) & (time < 42), 0, body(time)["gsr"]))
+    assert tracks.loc[40.3:41.7].isna().all().all()
+    assert tracks.gsr_phasic_us.loc[35:].abs().max() < 0.05
+
+
+@pytest.mark.parametrize(("at_s", "size"), [(1, 5), (1, -50), (30, -5), (30, 50)])
+def test_an_artefact_costs_only_its_own_surroundings(at_s, size):
+    time = clock()
+    jolt = size * ((time >= at_s) & (time < at_s + 0.04))
+    sensors = body(time)
+    tracks = tracks_of(ecg=sensors["ecg"] + jolt, rsp=sensors["rsp"] + 40 * jolt).loc[5:45]
+    assert tracks.notna().mean().min() > 0.85
+    assert tracks.heart_rate_bpm.dropna().to_numpy() == pytest.approx(75, abs=2)
 
 
 def test_scattered_empty_cells_are_no_gap():

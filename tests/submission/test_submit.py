@@ -31,7 +31,7 @@ def test_a_bad_team_name_is_refused_before_any_work(tmp_path, team):
 def test_a_partial_run_says_so(trained, tmp_path):
     shutil.copytree(trained, tmp_path / "run", ignore=shutil.ignore_patterns("scenario_[13]", "fold_4"))
     note = epic_kit.submit(tmp_path / "run", tmp_path).notes[-1]
-    assert "only scenario 2, 4, and lacks scenario 1, scenario 2 (4 of 5 folds are there), scenario 3" in note
+    assert "covers only scenario 2 (4 of 5 folds), scenario 4." in note
 
 
 def test_a_zip_that_fails_its_check_does_not_appear(trained, tmp_path, monkeypatch):

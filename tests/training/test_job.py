@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 import epic_kit
 from epic_kit import EpicError
 from epic_kit.training.loop import Trainer
+from epic_kit.training.run import Run
 
 FOLD_0, FOLD_1 = "scenario_4/fold_0", "scenario_4/fold_1"
 
@@ -117,13 +118,15 @@ def test_a_loss_that_is_not_finite_never_reaches_a_zip(own_data, quick, tmp_path
     assert not (tmp_path / "out").exists()
 
 
-def test_one_video_cannot_be_validated(own_data, quick, tmp_path):
-    paths = list((own_data / FOLD_0 / "train").rglob("*.csv"))
-    for path in paths:
-        if path.name.split("_")[-1] != paths[0].name.split("_")[-1]:
+def test_a_lone_viewer_is_no_cohort(own_data, quick, tmp_path):
+    paths = sorted((own_data / FOLD_0 / "test/physiology").iterdir())
+    for path in (own_data / FOLD_0 / "test").glob(f"*/*_vid_{paths[0].name.split('_')[-1]}"):
+        if path.name != paths[0].name:
             path.unlink()
-    with pytest.raises(EpicError, match="at least two videos"):
-        epic_kit.train(own_data, tmp_path / "run", settings=quick)
+    epic_kit.train(own_data, tmp_path / "run", fold=0, settings=quick)
+    (outcome,) = Run.open(tmp_path / "run").outcomes().values()
+    moved = outcome.test.by_file(np.abs(outcome.test.cohort - outcome.test.anchor))
+    assert [name for name, change in moved.items() if not change.any()] == [paths[0].stem]
 
 
 def test_the_run_folder_holds_no_pickle_and_says_what_made_it(trained, quick):

@@ -86,7 +86,7 @@ def test_other_data_is_refused_even_for_a_new_scenario(simulated, own_data, quic
     with pytest.raises(EpicError, match=f"other data: 1 of the files .* {FOLD_1}/train/annotations/{path.name}"):
         epic_kit.train(own_data, run_dir, scenario=1, settings=quick)
     shutil.rmtree(own_data / "scenario_4")
-    with pytest.raises(EpicError, match="none of its folds"):
+    with pytest.raises(EpicError, match="none of the folds"):
         epic_kit.train(own_data, run_dir, scenario=1, settings=quick)
     assert not (run_dir / "scenario_1").exists()
 
@@ -122,6 +122,26 @@ def test_a_damaged_file_is_named_and_made_again(simulated, quick, run_dir, train
     epic_kit.train(simulated / "data", run_dir, scenario=4, settings=quick)
     assert path.exists()
     assert_same(predictions, run_dir, trained)
+
+
+def test_a_scenario_that_is_refused_leaves_the_run_usable(simulated, own_data, quick, run_dir, tmp_path):
+    shutil.copytree(simulated / "data/scenario_3/fold_0", own_data / "scenario_3/fold_0")
+    paths = list((own_data / "scenario_3/fold_0/train").rglob("*.csv"))
+    for path in paths:
+        if path.name.split("_")[-1] != paths[0].name.split("_")[-1]:
+            path.unlink()
+    with pytest.raises(EpicError, match="at least two quadrants"):
+        epic_kit.train(own_data, run_dir, settings=quick)
+    assert epic_kit.submit(run_dir, tmp_path).folds == [FOLD_0, FOLD_1]
+
+
+def test_members_never_read_other_tracks_than_they_learned(simulated, quick, run_dir, tmp_path, monkeypatch):
+    monkeypatch.setattr("epic_kit.training.run.TRACKS_VERSION", 2)
+    with pytest.raises(EpicError, match="version 1 of the tracks"):
+        epic_kit.train(simulated / "data", run_dir, scenario=1, settings=quick)
+    with pytest.raises(EpicError, match="version 1 of the tracks"):
+        epic_kit.predict(next(simulated.glob("data/scenario_1/test/physiology/*")), run_dir)
+    assert epic_kit.submit(run_dir, tmp_path).files == 40
 
 
 def test_a_later_format_is_refused(run_dir):
