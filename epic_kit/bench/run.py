@@ -22,7 +22,7 @@ from epic_kit.model.tokens import encoder_shapes
 from epic_kit.progress import progress
 
 DEFAULT_MINUTES = 7.0
-CHECKED_MEMBERS = 2  # on a GPU; float64 takes eight times the memory
+CHECKED_MEMBERS = 2  # on a GPU; float64 takes four times the memory
 CHECKED_STEPS = 4096  # of all the windows of one member that go through the whole network in float64
 
 

@@ -100,6 +100,7 @@ def _ours(row: "Row") -> list[str]:
     verdict = "no peer ran"
     if row.speedup:
         verdict = f"{row.speedup:.2f}x faster" if row.speedup >= 1 else f"{1 / row.speedup:.2f}x SLOWER"
+        verdict += f" ({len(row.peers)} of {len(row.peers) + len(row.untimed)} timed)"
     times = f"{row.forward_ms:.3f}", f"{row.ms:.3f}"
     costs = f"{row.peak_mib:.0f}", f"{row.ceiling_share:.0%}", f"{row.compile_s:.1f}"
     return [row.case, row.what, f"{row.error:.1e}", *times, verdict, *costs]

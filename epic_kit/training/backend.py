@@ -8,6 +8,7 @@ import torch
 from epic_kernels import regimes
 from epic_kit.config import Settings
 from epic_kit.errors import EpicError
+from epic_kit.model.parameters import compute_dtype
 from epic_kit.model.tokens import encoder_shapes
 
 
@@ -34,7 +35,8 @@ def choose_backend(
         return Backend(chosen, "torch", f"PyTorch on {place}, {why}.")
 
     shapes = [(tokens, width, settings.heads) for tokens, width in encoder_shapes(settings, inputs)]
-    obstacles = [regimes.device_obstacle(chosen), *(regimes.shape_obstacle(*shape) for shape in shapes)]
+    obstacles = [regimes.device_obstacle(chosen), regimes.dtype_obstacle(compute_dtype(chosen), multiplies=True)]
+    obstacles += [regimes.shape_obstacle(*shape) for shape in shapes]
     if obstacle := next(filter(None, obstacles), None):
         if backend == "triton":
             raise EpicError(f"--backend triton was asked for, but {obstacle}.")

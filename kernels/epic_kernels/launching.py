@@ -1,5 +1,6 @@
 """Launch settings, and the one place that starts a kernel. Importing this does not import Triton."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -71,18 +72,31 @@ def launching_with(launcher: Launcher) -> Iterator[None]:
 @contextmanager
 def launching_on(device: torch.device) -> Iterator[None]:
     """Prepare Triton for `device`. It launches on the current GPU, wherever the tensors are."""
-    from triton import knobs
-
     with ExitStack() as stack:
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
-        # Where two of Hopper's matrix operands take turns at one place in shared memory, ptxas 12.8 can build the
-        # second's address from registers that it never set: an illegal memory access, or a wrong product. Triton
-        # also ships 12.9, for Blackwell, which assembles the same code correctly.
-        if is_hopper(device) and knobs.nvidia.ptxas.version == "12.8":
-            stack.enter_context(knobs.nvidia.scope())
-            knobs.nvidia.ptxas = knobs.nvidia.ptxas_blackwell.path
+        if is_hopper(device):
+            _avoid_faulty_assembler(stack)
         yield
+
+
+def _avoid_faulty_assembler(stack: ExitStack) -> None:
+    """Triton 3.6 and 3.7 assemble for Hopper with ptxas 12.8, which can miscompile its matrix instructions.
+
+    Where two operands take turns at one place in shared memory, it can build the second's address from registers that
+    it never set. Triton ships a newer ptxas for Blackwell, which assembles the same code correctly.
+    """
+    from triton import knobs
+
+    if knobs.nvidia.ptxas.version != "12.8":
+        return
+    newer = knobs.nvidia.ptxas_blackwell
+    if not torch.version.cuda or int(float(newer.version)) <= int(torch.version.cuda.split(".")[0]):
+        stack.enter_context(knobs.nvidia.scope())
+        knobs.nvidia.ptxas = newer.path
+    elif "DISABLE_MMA_V3" not in os.environ:  # the driver may be too old for its code: use Ampere's instructions
+        os.environ["DISABLE_MMA_V3"] = "1"
+        stack.callback(os.environ.pop, "DISABLE_MMA_V3", None)
 
 
 def settings_for(kernel: str, size: int, device: torch.device) -> Launch:

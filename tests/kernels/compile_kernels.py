@@ -66,6 +66,11 @@ def unguarded():
     unaligned()
 
 
+def old_driver():
+    torch.version.cuda = "11.8"
+    unaligned()
+
+
 def presets():
     resident(128, 14, 32, 2, 64)
     resident(256, 16, 64, 4, 256)
@@ -79,7 +84,7 @@ def odd():
     solve(make.pool_attention(1, 1, 67, 1, 1, 2, 1), make.mlp_block(1, 1, [1], 1, 1), make.pool(1, 1, 1))
 
 
-GROUPS = {group.__name__: group for group in (largest, middle, presets, odd, unaligned, unguarded)}
+GROUPS = {group.__name__: group for group in (largest, middle, presets, odd, unaligned, unguarded, old_driver)}
 
 
 def report(kernel, programs, settings, arguments):

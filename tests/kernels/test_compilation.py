@@ -38,9 +38,10 @@ def test_every_kernel_fits_the_card(capability):
     assert {k["kernel"] for k in kernels} == set(re.findall(r"launch\(\s*(_\w+),", sources))
 
 
-def test_without_the_newer_assembler_a_kernel_reads_unset_registers():
+def test_a_kernel_reads_unset_registers_unless_the_faulty_assembler_is_avoided():
     from triton import knobs
 
     if knobs.nvidia.ptxas.version != "12.8":
         pytest.skip("this Triton does not ship the faulty ptxas")
     assert any(kernel["unset"] for kernel in compile_kernels(90, "unguarded"))
+    assert [kernel["unset"] for kernel in compile_kernels(90, "old_driver")] == [[]]

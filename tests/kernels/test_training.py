@@ -8,7 +8,7 @@ from epic_kit.model.network import Network
 from epic_kit.training.backend import choose_backend
 from epic_kit.training.step import Stepper
 
-SMALL = {"layers": 1, "heads": 1, "mlp_width": 16, "head_width": 8, "steps": 4, "learning_rate": 0.01, "anchor": False}
+SMALL = {"layers": 1, "heads": 1, "mlp_width": 16, "head_width": 8, "steps": 4, "learning_rate": 0.002, "anchor": False}
 PRESETS = {
     "compact": ("resident", {"window": 22, "patch": 4, "width": 16, "layers": 2, "steps": 3}),
     "paper": ("streaming", {"window": 18, "width": 40, "cycles": 1}),
