@@ -11,6 +11,7 @@ from epic_kit.errors import EpicError as EpicError
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from epic_kit.bench import bench_kernels as bench_kernels
     from epic_kit.config import Settings as Settings
     from epic_kit.data.features import features as features
     from epic_kit.data.fetch import fetch as fetch
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "Settings": "config",
+    "bench_kernels": "bench",
     "check": "submission.check",
     "compare": "submission.score",
     "features": "data.features",
