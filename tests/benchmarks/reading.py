@@ -132,7 +132,7 @@ def commands(full, scratch):
         source, out = scratch / "recording.csv", scratch / "tracks.csv"
         recording(seconds, 0)[0].write_csv(source, float_precision=3)
         ours = measure("-m", "epic_kit", "features", source, "--out", out, repeats=3)
-        report(f"features, {seconds} s", ours, measure("-c", PANDAS_FEATURES, source, out, repeats=3))
+        report(f"features, {seconds} s", ours, measure("-c", PANDAS_FEATURES, source, f"{out}.2", repeats=3))
 
 
 def growth(full, scratch):
