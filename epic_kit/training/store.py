@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 import xxhash
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
 from epic_kit.errors import EpicError
 from epic_kit.files import atomic
@@ -19,11 +19,10 @@ Arrays = dict[str, np.ndarray]
 def save(path: Path, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any]) -> None:
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     text = json.dumps(facts)
-    try:
-        with atomic(path) as scratch:
-            save_file(contiguous, scratch, {"facts": text, "checksum": _checksum(contiguous, text)})
-    except SafetensorError as error:
-        raise EpicError(f"Cannot write {path}: {error}. The same command resumes from here.") from None
+    with atomic(path) as scratch:  # `save_file` would leave the file readable by its owner alone
+        scratch.write_bytes(
+            safetensors.numpy.save(contiguous, {"facts": text, "checksum": _checksum(contiguous, text)})
+        )
 
 
 def load(path: Path) -> tuple[Arrays, dict[str, Any]]:

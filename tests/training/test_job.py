@@ -131,6 +131,7 @@ def test_a_lone_viewer_is_no_cohort(own_data, quick, tmp_path):
 
 def test_the_run_folder_holds_no_pickle_and_says_what_made_it(trained, quick):
     assert {path.suffix for path in trained.rglob("[!.]*") if path.is_file()} == {".json", ".jsonl", ".safetensors"}
+    assert len({path.stat().st_mode for path in (trained / FOLD_0).iterdir()}) == 1
     stored = json.loads((trained / "run.json").read_text())
     assert stored["format_version"] == 1
     assert stored["settings"].items() >= quick.items()
