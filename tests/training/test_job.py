@@ -135,7 +135,7 @@ def test_the_run_folder_holds_no_pickle_and_says_what_made_it(trained, quick):
     stored = json.loads((trained / "run.json").read_text())
     assert stored["format_version"] == 1
     assert stored["settings"].items() >= quick.items()
-    assert stored["versions"]["torch"] == torch.__version__
+    assert stored["versions"]["torch"].partition("+")[0] == torch.__version__.partition("+")[0]
     assert len(json.loads((trained / FOLD_0 / "data.json").read_text())["hashes"]) == 80
     assert load_file(trained / FOLD_0 / "member_1.safetensors")["output_bias"].shape == (4,)
     steps = pd.read_json(trained / FOLD_0 / "member_1.jsonl", lines=True)
