@@ -10,7 +10,7 @@ import numpy as np
 
 from epic_kit.config import Settings
 from epic_kit.data.load import Trial
-from epic_kit.series import Series, resample
+from epic_kit.series import Series, interpolate
 from epic_kit.signals.normalise import UNSETTLED, normalise, traits
 
 LATE_MS = 10_000
@@ -40,7 +40,7 @@ class Clip:
         return replace(self, start_ms=span[0], end_ms=span[1], time_ms=time_ms, labels=self.labels[rows])
 
     def at(self, time_ms: np.ndarray) -> "Clip":
-        return replace(self, time_ms=time_ms, labels=resample(self.labels, self.time_ms, time_ms))
+        return replace(self, time_ms=time_ms, labels=interpolate(self.labels, self.time_ms, time_ms))
 
     def spread(self, count: int) -> "Clip":
         """At `count` evenly spaced times, the first and the last among them."""

@@ -37,6 +37,6 @@ class Series:
         return self.start_ms + (len(self) - 1) * (1000 / self.rate_hz)
 
 
-def resample(values: np.ndarray, from_ms: np.ndarray, to_ms: np.ndarray) -> np.ndarray:
+def interpolate(values: np.ndarray, from_ms: np.ndarray, to_ms: np.ndarray) -> np.ndarray:
     """Interpolate the columns of `values` [len(from_ms), columns], holding the first and last rows beyond them."""
     return np.stack([np.interp(to_ms, from_ms, column) for column in values.T], axis=1)

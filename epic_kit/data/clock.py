@@ -3,6 +3,7 @@
 import numpy as np
 
 from epic_kit.data.table import Table
+from epic_kit.series import interpolate
 
 HOLE_STEPS = 3.5  # a longer pause between rows is a gap; a shorter one is jitter or a dropped sample
 FASTEST_STEP_MS, SLOWEST_STEP_MS = 0.099, 2000  # 10 kHz and 0.5 Hz
@@ -52,7 +53,7 @@ def resample(time_ms: np.ndarray, values: np.ndarray, step_ms: float, grid_ms: n
     """Interpolate `values` [rows, columns], whose rows are about `step_ms` apart, at `grid_ms`. Gaps stay NaN."""
     if len(grid_ms) == len(time_ms) and np.abs(grid_ms - time_ms).max() <= 0.01 * step_ms:
         return values
-    resampled = np.array([np.interp(grid_ms, time_ms, column) for column in values.T], values.dtype).T
+    resampled = interpolate(values, time_ms, grid_ms).astype(values.dtype, copy=False)
     holes = np.flatnonzero(np.diff(time_ms) > HOLE_STEPS * step_ms)
     firsts = np.searchsorted(grid_ms, time_ms[holes] + step_ms / 2)
     ends = np.searchsorted(grid_ms, time_ms[holes + 1] - step_ms / 2)

@@ -81,13 +81,11 @@ def load_recordings(paths: Sequence[Path], inputs: Inputs, channels: tuple[str, 
     results = read_all([(Path(path), reader) for path in paths])
     if faults := [str(result) for result in results if not isinstance(result, Read)]:
         raise EpicError("\n".join(faults))
-    entries = [result.entry for result in results if isinstance(result, Read)]
+    reads = [result for result in results if isinstance(result, Read)]
     trials = []
-    for place, (path, entry) in enumerate(zip(paths, entries, strict=True)):
-        start_ms, rate_hz, steps = (entry.facts[f"recorded_{fact}"] for fact in ("start_ms", "hz", "steps"))
-        time_ms = regular_times(start_ms, start_ms + 1000 * (steps - 1) / rate_hz, 1000 / LABEL_STEP_MS)
-        ids = parse_name(path.name) or (-1 - place, 0)
-        trials.append(Trial(*ids, path.stem, _series(entry), time_ms, None, rate_hz, steps, start_ms))
+    for place, (path, read) in enumerate(zip(paths, reads, strict=True)):
+        time_ms = regular_times(*read.span_ms, 1000 / LABEL_STEP_MS)
+        trials.append(_trial(parse_name(path.name) or (-1 - place, 0), path.stem, read, time_ms, None))
     return trials
 
 
@@ -95,7 +93,9 @@ def _fold_data(fold_id: FoldId, pairs: Sequence[Pair]) -> FoldData:
     trials: dict[str, list[Trial]] = {"train": [], "test": []}
     digests = {}
     for pair in pairs:
-        trials[pair.split].append(_trial(pair))
+        name, covered = pair.annotations_path.stem, pair.covered
+        labels = None if pair.split == "test" else pair.annotations.entry.values[covered, 1:]
+        trials[pair.split].append(_trial(pair.ids, name, pair.recording, pair.time_ms[covered], labels))
         folder = f"{fold_id.path}/{pair.split}"
         digests[f"{folder}/{PHYSIOLOGY}/{pair.recording_path.name}"] = pair.recording.digest
         digests[f"{folder}/{ANNOTATIONS}/{pair.annotations_path.name}"] = (
@@ -105,14 +105,14 @@ def _fold_data(fold_id: FoldId, pairs: Sequence[Pair]) -> FoldData:
     return FoldData(fold_id, trials["train"], trials["test"], sensors, digests)
 
 
-def _trial(pair: Pair) -> Trial:
-    facts, covered = pair.recording.entry.facts, pair.covered
+def _trial(ids: tuple[int, int], name: str, recording: Read, time_ms: np.ndarray, labels: np.ndarray | None) -> Trial:
+    facts = recording.entry.facts
     return Trial(
-        *pair.ids,
-        name=pair.annotations_path.stem,
-        inputs=_series(pair.recording.entry),
-        time_ms=pair.time_ms[covered],
-        labels=None if pair.split == "test" else pair.annotations.entry.values[covered, 1:],
+        *ids,
+        name=name,
+        inputs=_series(recording.entry),
+        time_ms=time_ms,
+        labels=labels,
         recorded_hz=facts["recorded_hz"],
         recorded_steps=facts["recorded_steps"],
         recorded_start_ms=facts["recorded_start_ms"],

@@ -30,16 +30,9 @@ class Pair:
         return values if self.split == "test" else values[:, 0]
 
     @property
-    def span_ms(self) -> tuple[float, float]:
-        """The recording's first and last time."""
-        facts = self.recording.entry.facts
-        start_ms = facts["recorded_start_ms"]
-        return start_ms, start_ms + (facts["recorded_steps"] - 1) * 1000 / facts["recorded_hz"]
-
-    @property
     def covered(self) -> slice:
         """The annotations that lie within the recording."""
-        start_ms, end_ms = self.span_ms
+        start_ms, end_ms = self.recording.span_ms
         return slice(*np.searchsorted(self.time_ms, [start_ms - SLACK_MS, end_ms + SLACK_MS]))
 
 
@@ -105,7 +98,8 @@ def _misaligned(pair: Pair) -> str | None:
     time_ms = pair.time_ms
     if len(time_ms[pair.covered]) >= len(time_ms) * (1 if pair.split == "test" else 0.5):
         return None
+    start_ms, end_ms = pair.recording.span_ms
     return (
         f"{pair.annotations_path}: its times run from {time_ms[0]:.12g} to {time_ms[-1]:.12g} ms, but those of "
-        f"{pair.recording_path} from {pair.span_ms[0]:.12g} to {pair.span_ms[1]:.12g}. They must share one clock."
+        f"{pair.recording_path} from {start_ms:.12g} to {end_ms:.12g}. They must share one clock."
     )

@@ -34,6 +34,13 @@ class Read:
     digest: str
     entry: cache.Entry
 
+    @property
+    def span_ms(self) -> tuple[float, float]:
+        """A recording's first and last time."""
+        facts = self.entry.facts
+        start_ms = facts["recorded_start_ms"]
+        return start_ms, start_ms + (facts["recorded_steps"] - 1) * 1000 / facts["recorded_hz"]
+
 
 def _labels(content: bytes, source: str) -> Parsed:
     return {}, np.column_stack(training_labels(read_table(content, source, DIMENSIONS)))  # time, valence, arousal

@@ -51,5 +51,5 @@ def survey(data: Path | str, scenario: int | None = None) -> Survey:
 def _summarise(fold_id: FoldId, pairs: list[Pair]) -> FoldSummary:
     train = sum(pair.split == "train" for pair in pairs)
     subjects, videos = ({pair.ids[place] for pair in pairs} for place in (0, 1))
-    hours = sum(pair.span_ms[1] - pair.span_ms[0] for pair in pairs) / 3.6e6
+    hours = sum(pair.recording.span_ms[1] - pair.recording.span_ms[0] for pair in pairs) / 3.6e6
     return FoldSummary(fold_id, train, len(pairs) - train, len(subjects), len(videos), hours)

@@ -34,23 +34,16 @@ def aligned_ratings(known: Sequence[Clip], wanted: Sequence[Clip]) -> list[np.nd
     evidence = {video: np.pad(odds, (0, offsets + 1 - len(odds))) for video, odds in evidence.items()}
     prior = np.append(np.full(offsets, (1 - BEYOND) / offsets), BEYOND)
     total = sum(evidence.values())
-    beliefs = {}
+    levels = dict(zip((clip.video for clip in wanted), video_level(known, wanted), strict=True))
+    # By video: the expected rating about the anchor, by time in the clip. Beyond its last row it is 0.
+    shifts = dict.fromkeys(levels, Series(0.0, 1.0, (), np.zeros((1, 2))))
     for video, own in evidence.items():
         expected = (1 - OWN_OFFSET) * special.softmax(total - own + np.log(prior)) + OWN_OFFSET * prior
-        beliefs[video] = special.softmax(own + np.log(expected))[:-1]
-
-    predictions = []
-    shifts: dict[int, Series] = {}  # by video: the expected rating about the anchor, by time in the clip
-    for clip, anchor in zip(wanted, video_level(known, wanted), strict=True):
-        if clip.video in beliefs and clip.video not in shifts:
-            trace = pooled_ratings(rated[clip.video])
-            shift = _overlapping(trace.values - anchor, beliefs[clip.video][:, None])
-            shifts[clip.video] = replace(trace, values=np.vstack([shift, np.zeros(2)]))
-        time_ms = clip.time_ms - clip.start_ms
-        predictions.append(
-            anchor + (shifts[clip.video].at(time_ms) if clip.video in shifts else np.zeros((len(time_ms), 2)))
-        )
-    return predictions
+        belief = special.softmax(own + np.log(expected))[:-1]
+        trace = pooled_ratings(rated[video])
+        shift = _overlapping(trace.values - levels[video], belief[:, None])
+        shifts[video] = replace(trace, values=np.vstack([shift, np.zeros(2)]))
+    return [levels[clip.video] + shifts[clip.video].at(clip.time_ms - clip.start_ms) for clip in wanted]
 
 
 def _overlapping(a: np.ndarray, b: np.ndarray) -> np.ndarray:

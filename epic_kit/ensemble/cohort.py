@@ -37,8 +37,18 @@ def pooled(clips: Sequence[Clip], read: Callable[[Clip, np.ndarray], np.ndarray]
     return Series(0.0, rate_hz, (), np.mean([read(clip, clip.start_ms + time_ms) for clip in clips], 0))
 
 
+def pooled_during(clips: Sequence[Clip], read: Callable[[Clip, np.ndarray], np.ndarray]) -> list[np.ndarray]:
+    """For each clip, at its own times: the mean of `read` over everyone who watched its video."""
+    means = {video: pooled(viewers, read) for video, viewers in by_video(clips).items()}
+    return [means[clip.video].at(clip.time_ms - clip.start_ms) for clip in clips]
+
+
+def _traits(clip: Clip, time_ms: np.ndarray) -> np.ndarray:
+    return clip.traits.at(time_ms)
+
+
 def pooled_traits(clips: Sequence[Clip]) -> Series:
-    return pooled(clips, lambda clip, time_ms: clip.traits.at(time_ms))
+    return pooled(clips, _traits)
 
 
 def pooled_ratings(clips: Sequence[Clip]) -> Series:
@@ -65,8 +75,7 @@ class _Line:
 
         cohorts = by_video(wanted)
         self.videos = list(cohorts)
-        means = {video: pooled_traits(clips) for video, clips in cohorts.items()}
-        self.during = {clip: means[clip.video].at(clip.time_ms - clip.start_ms) for clip in wanted}
+        self.during = dict(zip(wanted, pooled_during(wanted, _traits), strict=True))
         self.wanted_traits = np.array(
             [np.mean([self.during[clip].mean(0) for clip in clips], 0) for clips in cohorts.values()]
         )

@@ -7,10 +7,10 @@ import numpy as np
 from epic_kit.clips import Clip, by_video
 from epic_kit.constants import NEUTRAL
 from epic_kit.ensemble.blend import fit_weights
-from epic_kit.ensemble.cohort import pooled, reliability
+from epic_kit.ensemble.cohort import pooled_during, reliability
 from epic_kit.ensemble.evidence import Evidence
 from epic_kit.ensemble.outcome import Outcome
-from epic_kit.series import resample
+from epic_kit.series import interpolate
 from epic_kit.training.backend import Backend
 from epic_kit.training.inference import infer
 from epic_kit.training.plan import Plan
@@ -56,13 +56,8 @@ def gather(plan: Plan, known: Sequence[Clip], clips: Sequence[Clip], outputs: np
         trust = np.repeat([reliability(len(cohorts[clip.video]), plan.validated_viewers) for clip in wanted], lengths)
         cohort = anchor + trust[:, None] * (np.concatenate(plan.scenario.cohort(known, wanted)) - anchor)
         own = dict(zip(wanted, np.split(residual.mean(0), starts[1:]), strict=True))
-        means = {
-            video: pooled(viewers, lambda clip, time_ms: resample(own[clip], clip.time_ms, time_ms))
-            for video, viewers in cohorts.items()
-        }
-        shared = trust[:, None] * np.concatenate(
-            [means[clip.video].at(clip.time_ms - clip.start_ms) for clip in wanted]
-        )
+        means = pooled_during(wanted, lambda clip, time_ms: interpolate(own[clip], clip.time_ms, time_ms))
+        shared = trust[:, None] * np.concatenate(means)
     return Evidence(
         names=np.array([clip.name for clip in clips]),
         starts=starts,

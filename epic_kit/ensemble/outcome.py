@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from epic_kit.ensemble.evidence import Evidence, Stage, Weights
-from epic_kit.series import resample
+from epic_kit.series import interpolate
 from epic_kit.training import store
 
 Traces = dict[str, tuple[np.ndarray, np.ndarray]]  # by file name: times [k] and ratings [k, 2]
@@ -25,7 +25,7 @@ class Outcome:
         """Values for the test evidence's rows, at the templates' times."""
         times = self.test.by_file(self.test.time_ms)
         return {
-            name: (self.templates[name], resample(values, times[name], self.templates[name]))
+            name: (self.templates[name], interpolate(values, times[name], self.templates[name]))
             for name, values in self.test.by_file(rows).items()
         }
 

@@ -15,7 +15,7 @@ from epic_kit.ensemble.summary import summarise
 from epic_kit.errors import EpicError
 from epic_kit.files import atomic, require_replaceable
 from epic_kit.progress import progress
-from epic_kit.series import resample
+from epic_kit.series import interpolate
 from epic_kit.training.backend import choose_backend
 from epic_kit.training.inference import infer
 from epic_kit.training.run import Run
@@ -67,9 +67,9 @@ def predict(
     rows = np.hstack([np.mean(ratings, 0), np.std(ratings, 0)])
     columns = [*DIMENSIONS, *(f"{name}_sd" for name in DIMENSIONS)]
     frames = {}
-    parts = np.split(rows, np.cumsum([len(clip.time_ms) for clip in clips]))
-    for path, trial, clip, part in zip(paths, trials, clips, parts, strict=False):
-        frames[path] = frame = pd.DataFrame(resample(part, clip.time_ms, trial.time_ms), columns=columns)
+    parts = np.split(rows, np.cumsum([len(clip.time_ms) for clip in clips[:-1]], dtype=int))
+    for path, trial, clip, part in zip(paths, trials, clips, parts, strict=True):
+        frames[path] = frame = pd.DataFrame(interpolate(part, clip.time_ms, trial.time_ms), columns=columns)
         frame.insert(0, "time", trial.time_ms)
         frame["gap"] = np.isnan(trial.inputs.at(trial.time_ms)).mean(1)
     for path, target in targets.items():
