@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from epic_kernels.curves import cosine
 from epic_kernels.launching import PLAIN, block, cdiv, launch
 from epic_kernels.pieces import TILE, locate, pick, single_tiles
 from epic_kernels.tiles import load_tile, load_vector, store_tile
@@ -81,7 +82,7 @@ def embed(
         x = tl.dot(pooled, load_tile(matrix + first * WIDTH, size - first, WIDTH - column, WIDTH, chunk, BLOCK), x)
     x += load_vector(pick(biases, branch) + member_slot * WIDTH + column, WIDTH - column, BLOCK)[None, :]
     if branch == 1:
-        x = tl.where(j < WIDTH - column, tl.cos(x), 0.0)
+        x = tl.where(j < WIDTH - column, cosine(x), 0.0)
     x += tl.load(position + column + (token % length * WIDTH + j), mask=j < WIDTH - column, other=0.0).to(tl.float32)
     return x.to(position.dtype.element_ty)
 

@@ -1,4 +1,4 @@
-"""What the kernels share: masked loads and stores, the layer norm, GELU and the softmax of packed sequences.
+"""What the kernels share: masked loads and stores, the layer norm and the softmax of packed sequences.
 
 A tile's start is a pointer that the caller has advanced in int64; offsets within a tile are small. Rows and columns
 beyond the data load as zeros.
@@ -14,8 +14,6 @@ from epic_kernels.weights import NORM_EPSILON
 EPSILON = tl.constexpr(NORM_EPSILON)
 LOG2_E = tl.constexpr(math.log2(math.e))
 MASKED = tl.constexpr(-1e30)  # finite, so that a row of nothing but masked scores gives no NaN
-ROOT_HALF = tl.constexpr(math.sqrt(0.5))
-NORMAL_PEAK = tl.constexpr(1 / math.sqrt(math.tau))
 
 
 @triton.jit
@@ -45,6 +43,12 @@ def store_vector(start: tl.tensor, vector: tl.tensor, size: tl.tensor) -> None:
 
 
 @triton.jit
+def column_sums(tile: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    """As a product with ones: a plain sum over rows takes many shuffles, and barriers between the warps."""
+    return tl.sum(tl.dot(tl.full((16, tile.shape[0]), 1 / 16, dtype), tile.to(dtype)), 0)
+
+
+@triton.jit
 def standardise(x: tl.tensor, WIDTH: tl.constexpr) -> tl.tuple:
     """Each row at zero mean and unit variance, in float32, and the factor [rows, 1] that scaled it."""
     x = x.to(tl.float32)
@@ -68,13 +72,6 @@ def affine(unit: tl.tensor, gain: tl.tensor, shift: tl.tensor, slot: tl.tensor, 
 
 
 @triton.jit
-def gelu(x: tl.tensor) -> tl.tuple:
-    """Its value and its slope."""
-    below = 0.5 + 0.5 * tl.erf(x * ROOT_HALF)
-    return x * below, below + x * tl.exp2(x * x * (-0.5 * LOG2_E)) * NORMAL_PEAK
-
-
-@triton.jit
 def same_sequence(length: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
     """The block-diagonal mask [ROWS, ROWS] of sequences that lie end to end."""
     i = tl.arange(0, ROWS)
@@ -83,13 +80,13 @@ def same_sequence(length: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def softmax(products: tl.tensor, allowed: tl.tensor, HEAD: tl.constexpr) -> tl.tensor:
-    """Attention weights from the unscaled `q @ k.T`."""
-    scores = tl.where(allowed, products * (HEAD**-0.5 * LOG2_E), MASKED)
-    weights = tl.exp2(scores - tl.max(scores, 1)[:, None])
-    return weights * (1 / tl.sum(weights, 1))[:, None]
+def softmax(products: tl.tensor, allowed: tl.tensor, HEAD: tl.constexpr) -> tl.tuple:
+    """From the unscaled `q @ k.T`: the attention weights' numerators, and the factor [rows, 1] that completes them."""
+    products, scale = tl.where(allowed, products, MASKED), HEAD**-0.5 * LOG2_E
+    numerators = tl.exp2(products * scale - (tl.max(products, 1) * scale)[:, None])
+    return numerators, (1 / tl.sum(numerators, 1))[:, None]
 
 
 @triton.jit
 def softmax_backward(d_weights: tl.tensor, weights: tl.tensor, HEAD: tl.constexpr) -> tl.tensor:
-    return weights * (d_weights - tl.sum(weights * d_weights, 1)[:, None]) * HEAD**-0.5
+    return weights * (d_weights * HEAD**-0.5 - (tl.sum(weights * d_weights, 1) * HEAD**-0.5)[:, None])

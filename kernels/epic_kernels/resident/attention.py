@@ -22,14 +22,15 @@ def _head(
     HEAD: tl.constexpr,
     HEAD_BLOCK: tl.constexpr,
 ) -> tl.tuple:
-    """One head's weights [HEAD_BLOCK, BLOCK], its Q, K and V [TILE, HEAD_BLOCK], and its softmax [TILE, TILE]."""
+    """One head's weights [HEAD_BLOCK, BLOCK], its Q, K and V [TILE, HEAD_BLOCK], and the two parts of its softmax."""
     to_q = load_tile(qkv, HEAD, WIDTH, WIDTH, HEAD_BLOCK, normed.shape[1])
     to_k = load_tile(qkv + WIDTH * WIDTH, HEAD, WIDTH, WIDTH, HEAD_BLOCK, normed.shape[1])
     to_v = load_tile(qkv + 2 * WIDTH * WIDTH, HEAD, WIDTH, WIDTH, HEAD_BLOCK, normed.shape[1])
     q = tl.dot(normed, tl.trans(to_q)).to(normed.dtype)
     k = tl.dot(normed, tl.trans(to_k)).to(normed.dtype)
     v = tl.dot(normed, tl.trans(to_v)).to(normed.dtype)
-    return to_q, to_k, to_v, q, k, v, softmax(tl.dot(q, tl.trans(k)), same, HEAD)
+    numerators, factor = softmax(tl.dot(q, tl.trans(k)), same, HEAD)
+    return to_q, to_k, to_v, q, k, v, numerators, factor
 
 
 @triton.jit
@@ -50,7 +51,8 @@ def attend(
     y = x.to(tl.float32)
     for first in range(0, WIDTH, HEAD):
         head = _head(normed, qkv + (3 * slot * WIDTH + first) * WIDTH, same, WIDTH, HEAD, HEAD_BLOCK)
-        mixed = tl.dot(head[6].to(x.dtype), head[5]).to(x.dtype)
+        v, numerators, factor = head[5:]
+        mixed = (tl.dot(numerators.to(x.dtype), v) * factor).to(x.dtype)
         y = tl.dot(
             mixed, load_tile(out + (slot * WIDTH + first) * WIDTH, HEAD, WIDTH, WIDTH, HEAD_BLOCK, x.shape[1]), y
         )
@@ -108,9 +110,10 @@ def _attention_backward(
     same = same_sequence(pick(TOKENS, scale), TILE)
     d_normed = tl.zeros((TILE, BLOCK), tl.float32)
     for first in range(0, WIDTH, HEAD):
-        to_q, to_k, to_v, q, k, v, p = _head(
+        to_q, to_k, to_v, q, k, v, numerators, factor = _head(
             normed, qkv + (3 * slot * WIDTH + first) * WIDTH, same, WIDTH, HEAD, HEAD_BLOCK
         )
+        p = numerators * factor
         store_tile(mixed + first, tl.dot(p.to(dy.dtype), v), rows, HEAD, WIDTH)
         to_y = load_tile(out + (slot * WIDTH + first) * WIDTH, HEAD, WIDTH, WIDTH, HEAD_BLOCK, BLOCK)
         d_mixed = tl.dot(dy, tl.trans(to_y)).to(dy.dtype)

@@ -8,7 +8,15 @@ from torch import Tensor
 
 from epic_kernels.launching import Launch, block, cdiv, launch
 from epic_kernels.pieces import TILE, locate, pick, tile_runs
-from epic_kernels.tiles import load_tile, load_vector, standardise, standardise_backward, store_tile, store_vector
+from epic_kernels.tiles import (
+    column_sums,
+    load_tile,
+    load_vector,
+    standardise,
+    standardise_backward,
+    store_tile,
+    store_vector,
+)
 
 
 @triton.jit
@@ -30,8 +38,8 @@ def finish_backward(
     columns: tl.constexpr = d_normed.shape[1]
     unit, factor = standardise(load_tile(x, rows, WIDTH, WIDTH, TILE, columns), WIDTH)
     share = tl.program_id(0).to(tl.int64) * WIDTH
-    store_vector(d_gain + share, tl.sum(d_normed * unit, 0), WIDTH)
-    store_vector(d_shift + share, tl.sum(d_normed, 0), WIDTH)
+    store_vector(d_gain + share, column_sums(d_normed * unit, dx.dtype.element_ty), WIDTH)
+    store_vector(d_shift + share, column_sums(d_normed, dx.dtype.element_ty), WIDTH)
     through = standardise_backward(d_normed * load_vector(gain, WIDTH, columns)[None, :], unit, factor, WIDTH)
     store_tile(dx, through + load_tile(dy, rows, WIDTH, WIDTH, TILE, columns), rows, WIDTH, WIDTH)
 

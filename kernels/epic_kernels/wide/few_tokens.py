@@ -71,7 +71,8 @@ def _few_tokens(
     at, mixed_at, rows = _locate(sequences, TOKENS, WIDTH, HEAD)
     stride: tl.constexpr = 3 * WIDTH
     q, k, v = qkv + at, qkv + at + WIDTH, qkv + at + 2 * WIDTH
-    p = softmax(_products(q, k, rows, stride, stride, HEAD, CHUNK), same_sequence(TOKENS, TILE), HEAD)
+    numerators, factor = softmax(_products(q, k, rows, stride, stride, HEAD, CHUNK), same_sequence(TOKENS, TILE), HEAD)
+    p = numerators * factor
     if d_qkv is None:
         _mix(p, v, mixed + mixed_at, rows, stride, WIDTH, HEAD, CHUNK)
     else:

@@ -33,10 +33,9 @@ def _remaining(done: tl.tensor, TOKENS: tl.constexpr, STREAMED: tl.constexpr) ->
 
 
 @triton.jit
-def _scores(a: tl.tensor, b: tl.tensor, columns: tl.tensor, HEAD: tl.constexpr) -> tl.tensor:
-    """The scaled `a @ b.T`, in powers of two, masked beyond `columns`."""
-    scores = tl.dot(a, tl.trans(b)) * (HEAD**-0.5 * LOG2_E)
-    return tl.where(tl.arange(0, b.shape[0])[None, :] < columns, scores, MASKED)
+def _products(a: tl.tensor, b: tl.tensor, columns: tl.tensor) -> tl.tensor:
+    """`a @ b.T`, masked beyond `columns`. Callers scale it where they subtract, which is then one instruction."""
+    return tl.where(tl.arange(0, b.shape[0])[None, :] < columns, tl.dot(a, tl.trans(b)), MASKED)
 
 
 @triton.jit
@@ -58,14 +57,14 @@ def _streaming_forward(
     keys = qkv + at + WIDTH
     for done in range(0, TOKENS, STREAMED):
         left = _remaining(done, TOKENS, STREAMED)
-        scores = _scores(q, load_tile(keys, left, HEAD, 3 * WIDTH, STREAMED, BLOCK), left, HEAD)
-        new_top = tl.maximum(top, tl.max(scores, 1))
-        p, fade = tl.exp2(scores - new_top[:, None]), tl.exp2(top - new_top)
+        products = _products(q, load_tile(keys, left, HEAD, 3 * WIDTH, STREAMED, BLOCK), left)
+        new_top = tl.maximum(top, tl.max(products, 1) * (HEAD**-0.5 * LOG2_E))
+        p, fade = tl.exp2(products * (HEAD**-0.5 * LOG2_E) - new_top[:, None]), tl.exp2(top - new_top)
         v = load_tile(keys + WIDTH, left, HEAD, 3 * WIDTH, STREAMED, BLOCK)
         result = tl.dot(p.to(q.dtype), v, result * fade[:, None])
         top, total = new_top, total * fade + tl.sum(p, 1)
         keys += STREAMED * 3 * WIDTH
-    store_tile(mixed + mixed_at + first * WIDTH, result / total[:, None], rows, HEAD, WIDTH)
+    store_tile(mixed + mixed_at + first * WIDTH, result * (1 / total)[:, None], rows, HEAD, WIDTH)
     store_vector(log_totals + totals_at + first, top + tl.log2(total), rows)
 
 
@@ -97,7 +96,7 @@ def _streaming_queries(
     for done in range(0, TOKENS, STREAMED):
         left = _remaining(done, TOKENS, STREAMED)
         k = load_tile(keys, left, HEAD, 3 * WIDTH, STREAMED, BLOCK)
-        p = tl.exp2(_scores(q, k, left, HEAD) - log_total[:, None])
+        p = tl.exp2(_products(q, k, left) * (HEAD**-0.5 * LOG2_E) - log_total[:, None])
         dp = tl.dot(d_out, tl.trans(load_tile(keys + WIDTH, left, HEAD, 3 * WIDTH, STREAMED, BLOCK)))
         dq = tl.dot((p * (dp - delta[:, None])).to(q.dtype), k, dq)
         keys += STREAMED * 3 * WIDTH
@@ -131,7 +130,8 @@ def _streaming_keys(
         left = _remaining(done, TOKENS, STREAMED)
         q = load_tile(queries, left, HEAD, 3 * WIDTH, STREAMED, BLOCK)
         d_out = load_tile(d_outs, left, HEAD, WIDTH, STREAMED, BLOCK)
-        p = tl.exp2(_scores(k, q, left, HEAD) - load_vector(log_totals + totals_at + done, left, STREAMED)[None, :])
+        log_total = load_vector(log_totals + totals_at + done, left, STREAMED)
+        p = tl.exp2(_products(k, q, left) * (HEAD**-0.5 * LOG2_E) - log_total[None, :])
         if VALUES:
             dv = tl.dot(p.to(q.dtype), d_out, dv)
         if KEYS:
