@@ -6,16 +6,16 @@ The resident first layer goes straight on to attend. For longer or wider sequenc
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from epic_kernels.curves import cosine
 from epic_kernels.launching import PLAIN, block, cdiv, launch
+from epic_kernels.outer import linear_gradients
 from epic_kernels.pieces import TILE, locate, pick, single_tiles
 from epic_kernels.tiles import load_tile, load_vector, store_tile
-from epic_kernels.weights import SCALES, token_counts
+from epic_kernels.weights import token_counts
 
 
 @triton.jit
@@ -137,8 +137,4 @@ def forward(inputs: Sequence[Tensor], heads: int) -> tuple[list[Tensor], list[Te
 
 def backward(dys: Sequence[Tensor], inputs: Sequence[Tensor], saved: Sequence[Tensor], heads: int) -> list[Tensor]:
     """Gradients of the weight and the bias; the other inputs are data or fixed."""
-    d_weight, d_bias = torch.empty_like(inputs[0]), torch.empty_like(inputs[1])
-    for scale in range(SCALES):
-        plain = dys[scale][:: dys[0].shape[0] // d_bias.shape[0]].flatten(1, 2)
-        d_weight[:, scale], d_bias[:, scale] = saved[scale].flatten(1, 2).mT.bmm(plain), plain.sum(1)
-    return [d_weight, d_bias]
+    return linear_gradients(saved, dys, inputs[0], inputs[1])

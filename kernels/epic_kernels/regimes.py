@@ -14,6 +14,7 @@ RESIDENT_HEAD = 32
 FEW_TOKENS = 16
 FEW_TOKENS_HEAD = 512
 STREAMING_HEAD = 256
+FOLDED_PATCH = 30  # values in a patch; with the bias and the shift they fill a tile of 32
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 

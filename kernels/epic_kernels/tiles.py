@@ -43,12 +43,6 @@ def store_vector(start: tl.tensor, vector: tl.tensor, size: tl.tensor) -> None:
 
 
 @triton.jit
-def column_sums(tile: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
-    """As a product with ones: a plain sum over rows takes many shuffles, and barriers between the warps."""
-    return tl.sum(tl.dot(tl.full((16, tile.shape[0]), 1 / 16, dtype), tile.to(dtype)), 0)
-
-
-@triton.jit
 def standardise(x: tl.tensor, WIDTH: tl.constexpr) -> tl.tuple:
     """Each row at zero mean and unit variance, in float32, and the factor [rows, 1] that scaled it."""
     x = x.to(tl.float32)

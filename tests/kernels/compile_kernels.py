@@ -17,7 +17,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from epic_kernels import accuracy, launching, library, regimes, token_counts
+from epic_kernels import accuracy, launching, regimes, token_counts
 from epic_kernels.problems import Problems
 
 make = Problems("cpu", torch.bfloat16)
@@ -45,8 +45,7 @@ def largest():
     resident(256, 16, 128, 4, 512)
     solve(make.attention_block(1, 1, [8], 2048, 4, mixed=True), make.mlp_block(1, 1, [8], 256, 4096, mixed=True))
     solve(make.attention(1, 2048, 1024, 4), make.norm_mean(1, 2048, 1024), make.pool(1, 2048, 8))
-    t = make.pool_attention(1, 1, 2048, 8, 1, 1024, 4).tensors
-    library.embedding([t[name] for name in ("weight", "bias", "windows", "position", "frequency", "phase")], 0)
+    solve(make.pool_attention(1, 1, 16, 30, 1, 1024, 2))
     accuracy.adamw_errors(make, 4096)
 
 
@@ -74,7 +73,7 @@ def old_driver():
 def presets():
     resident(128, 14, 32, 2, 64)
     resident(256, 16, 64, 4, 256)
-    solve(make.attention(1, 512, 1024, 4), *(make.attention(1, 8, width, 4) for width in (512, 1024)))
+    solve(make.pool_attention(1, 1, 2048, 8, 1, 1024, 4), *(make.attention(1, 8, width, 4) for width in (512, 1024)))
 
 
 def odd():

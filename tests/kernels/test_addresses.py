@@ -23,6 +23,7 @@ MODULES = {
     "resident.attention": ("attention_block", (3, (20, 7), 24, 2), ATTENTION + TOKENS, 2),
     "resident.mlp": ("mlp_block", (3, (25, 7), 24, 80), MLP + TOKENS, 0),
     "embedding": ("pool_attention", (3, 77, 5, 1, 136, 2), EMBEDDING, 0),
+    "wide.pool_attention": ("pool_attention", (3, 77, 5, 1, 136, 2), ATTENTION + EMBEDDING, 2),
     "wide.attention_block": ("attention_block", (3, (70, 7), 136, 1), ATTENTION + TOKENS, 1),
     "wide.mlp_block": ("mlp_block", (3, (25, 7), 136, 80), MLP + TOKENS, 0),
     "wide.pool": ("pool", (1031, 3), ["windows"], 0),

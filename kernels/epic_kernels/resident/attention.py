@@ -8,8 +8,9 @@ import triton.language as tl
 from torch import Tensor
 
 from epic_kernels.launching import block, launch, settings_for
+from epic_kernels.outer import linear_gradients
 from epic_kernels.pieces import TILE, locate, pick, whole_sequences
-from epic_kernels.resident.gradients import finish_backward, linear_gradients
+from epic_kernels.resident.gradients import finish_backward
 from epic_kernels.tiles import affine, load_tile, same_sequence, softmax, softmax_backward, standardise, store_tile
 
 

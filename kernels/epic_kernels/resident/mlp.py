@@ -11,7 +11,7 @@ from epic_kernels.curves import gelu
 from epic_kernels.launching import block, cdiv, launch, settings_for
 from epic_kernels.pieces import TILE, locate, pick, single_tiles, tile_runs
 from epic_kernels.resident.gradients import finish_backward
-from epic_kernels.tiles import affine, column_sums, load_tile, load_vector, standardise, store_tile, store_vector
+from epic_kernels.tiles import affine, load_tile, load_vector, standardise, store_tile, store_vector
 
 
 @triton.jit
@@ -79,12 +79,12 @@ def _mlp_backward(
     normed = affine(unit, weights[0], weights[1], slot, WIDTH)
     store_tile(pick(normeds, scale) + at, normed, rows, WIDTH, WIDTH)
     dy = load_tile(dy_at, rows, WIDTH, WIDTH, TILE, BLOCK)
-    store_vector(d_down_bias + tl.program_id(0).to(tl.int64) * WIDTH, column_sums(dy, dy.dtype), WIDTH)
     d_normed = tl.zeros((TILE, BLOCK), tl.float32)
     for first in range(0, HIDDEN, CHUNK):
         up, bias, down = _chunk(weights, slot, first, WIDTH, BLOCK, HIDDEN, CHUNK)
         slope = gelu(tl.dot(normed, tl.trans(up)) + bias[None, :])[1]
         d_normed = tl.dot((tl.dot(dy, tl.trans(down)) * slope).to(dy.dtype), up, d_normed)
+    store_vector(d_down_bias + tl.program_id(0).to(tl.int64) * WIDTH, tl.sum(dy.to(tl.float32), 0), WIDTH)
     gain = weights[0] + slot * WIDTH
     finish_backward(d_normed, x_at, dy_at, pick(dxs, scale) + at, rows, gain, d_gain, d_shift, WIDTH)
 

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from epic_kernels.embedding import embed, prepare
 from epic_kernels.launching import launch, settings_for
+from epic_kernels.outer import linear_gradients
 from epic_kernels.pieces import locate, pick, whole_sequences
 from epic_kernels.resident import attention
 from epic_kernels.resident.attention import attend, head_sizes
-from epic_kernels.resident.gradients import linear_gradients
 from epic_kernels.tiles import store_tile
 from epic_kernels.weights import SCALES
 

@@ -65,7 +65,7 @@ def _norm_forward(
 ) -> None:
     group, at, left = locate(rows, WIDTH, SPAN)
     unit, _ = standardise(load_tile(x + at, left, WIDTH, WIDTH, ROWS, BLOCK), WIDTH)
-    store_tile(normed + at, affine(unit, gain, shift, group, WIDTH), left, WIDTH, WIDTH)
+    store_tile(normed + at, unit if gain is None else affine(unit, gain, shift, group, WIDTH), left, WIDTH, WIDTH)
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -146,6 +146,13 @@ def norm(x: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
     normed = torch.empty_like(x, dtype=gain.dtype)
     Rows(x).launch(_norm_forward, x, gain.contiguous(), shift.contiguous(), normed)
     return normed
+
+
+def standardised(x: Tensor) -> Tensor:
+    """A norm without gain and shift."""
+    unit = torch.empty_like(x)
+    Rows(x).launch(_norm_forward, x, None, None, unit)
+    return unit
 
 
 def norm_backward(d_normed: Tensor, dy: Tensor, x: Tensor, gain: Tensor, d_gain: Tensor, d_shift: Tensor) -> Tensor:
