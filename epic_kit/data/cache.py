@@ -1,5 +1,6 @@
 """The cache on disk: entries that appear whole and are verified on every reading, and a memory of files' hashes."""
 
+import hashlib
 import json
 import os
 import time
@@ -100,19 +101,19 @@ class KnownDigests:
         self._known = {f: entry.facts if (entry := retrieve(index)) else {} for f, index in self._indexes.items()}
         self._changed: set[Path] = set()
 
-    def look(self, path: Path) -> tuple[str, bytes | None]:
-        """The file's hash, and its content if that had to be read."""
+    def look(self, path: Path) -> str:
+        """The file's hash."""
         now, status = time.time_ns(), path.stat()
         stamp = [status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
         known = self._known[path.parent]
         if path.name in known and known[path.name][1:] == stamp:
-            return known[path.name][0], None
-        content = path.read_bytes()
-        found = digest(content)
+            return known[path.name][0]
+        with path.open("rb") as file:
+            found = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
         if os.name != "nt" and now - status.st_ctime_ns > SETTLED_NS:
             known[path.name] = [found, *stamp]
             self._changed.add(path.parent)
-        return found, content
+        return found
 
     def save(self) -> None:
         for folder in self._changed:

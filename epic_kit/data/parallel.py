@@ -11,11 +11,13 @@ from epic_kit.progress import progress
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+SPARE_THREADS = 2  # so that no core idles while a thread waits for the disk or for a worker
+
 
 def map_parallel(description: str, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Apply `work` to each item, on a thread per core: parsing, hashing and filtering all release the GIL."""
+    """Apply `work` to each item, in threads."""
     results = []
-    pool = ThreadPoolExecutor(polars.thread_pool_size())  # which heeds affinity and a container's quota
+    pool = ThreadPoolExecutor(polars.thread_pool_size() + SPARE_THREADS)  # which heeds affinity and a container's quota
     try:
         with progress(description, len(items)) as advance:
             for result in pool.map(work, items):

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,10 @@ from epic_kit.data.header import FileFault
 from epic_kit.data.parallel import map_parallel
 from epic_kit.data.recording import Inputs, as_inputs, parse_recording
 from epic_kit.data.table import read_table
+from epic_kit.data.workers import Workers
 from epic_kit.signals import TRACKS_VERSION
+
+WORKER_BYTES = 2e9  # a file goes to another process if a job of files its size would repay starting them
 
 Parsed = tuple[dict[str, Any], np.ndarray]
 
@@ -74,6 +78,13 @@ def recording_reader(inputs: Inputs | None, channels: tuple[str, ...]) -> Reader
     return Reader(f"{chosen}.{name}", parse, mapped=inputs == "raw")
 
 
+def _build(path: Path, digest: str, reader: Reader, entry: Path) -> None:
+    content = path.read_bytes()
+    if cache.digest(content) != digest:
+        raise FileFault(str(path), None, "the file changed while it was being read.")
+    cache.store(entry, *reader.parse(content, str(path)))
+
+
 def read_all(jobs: Sequence[tuple[Path, Reader]]) -> list[Read | FileFault]:
     """Read each file with its reader. A file's fault takes its place, so that all faults can be told at once."""
     folder = cache.cache_folder()
@@ -82,15 +93,15 @@ def read_all(jobs: Sequence[tuple[Path, Reader]]) -> list[Read | FileFault]:
     locks: dict[str, threading.Lock] = {}
 
     def read(path: Path, reader: Reader) -> Read:
-        digest, content = known.look(path)
+        digest = known.look(path)
         name = f"{digest}.{reader.name}"
         with locks.setdefault(name, threading.Lock()):
             entry = entries.get(name) or cache.retrieve(folder / name, mapped=reader.mapped)
             if entry is None:
-                content = content or path.read_bytes()
-                if cache.digest(content) != digest:
-                    raise FileFault(str(path), None, "the file changed while it was being read.")
-                cache.store(folder / name, *reader.parse(content, str(path)))
+                if path.stat().st_size * len(jobs) > WORKER_BYTES:
+                    workers.call(_build, path, digest, reader, folder / name)
+                else:
+                    _build(path, digest, reader, folder / name)
                 entry = cache.retrieve(folder / name, mapped=reader.mapped)
             if entry is None:
                 raise FileFault(str(path), None, f"its entry in the cache, {folder / name}, did not stay whole.")
@@ -105,6 +116,7 @@ def read_all(jobs: Sequence[tuple[Path, Reader]]) -> list[Read | FileFault]:
         except OSError as error:
             return FileFault(str(job[0]), None, f"cannot be read: {error.strerror}.")
 
-    results = map_parallel("Reading", attempt, jobs)
+    with closing(Workers()) as workers:
+        results = map_parallel("Reading", attempt, jobs)
     known.save()
     return results

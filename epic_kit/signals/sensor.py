@@ -16,15 +16,16 @@ class Sensor:
     def __init__(self, values: np.ndarray, rate_hz: float, flat_s: float = FLAT_S) -> None:
         self.rate_hz = rate_hz
         self.steps = int((len(values) - 1) * TRACK_HZ / rate_hz + 1e-6) + 1
-        self.missing = ~np.isfinite(values) | _stuck(values, flat_s * rate_hz)
-        self.values = np.ascontiguousarray(values)
+        self.values = values = np.ascontiguousarray(values)
+        self.missing = ~np.isfinite(values)
+        self.missing[_stuck(values, flat_s * rate_hz)] = True
         if self.missing.any():
             present = np.flatnonzero(~self.missing)
             self.values = (
                 np.interp(np.arange(len(values)), present, values[present]) if len(present) else np.zeros(len(values))
             )
 
-    @property
+    @cached_property
     def time_s(self) -> np.ndarray:
         """The times of the track's steps, from the recording's start."""
         return np.arange(self.steps) / TRACK_HZ
@@ -55,28 +56,35 @@ class Sensor:
         return means - means.mean() if len(means) else means, self.rate_hz / factor
 
 
-def _stuck(values: np.ndarray, samples: float) -> np.ndarray | bool:
+def _stuck(values: np.ndarray, samples: float) -> np.ndarray:
     """Where one value is held for this many samples, or throughout."""
     changes = values[1:] != values[:-1]
     samples = min(samples, len(values))
     if len(values) - np.count_nonzero(changes) < samples:  # the usual case, and quick to tell
-        return False
+        return np.empty(0, int)
     lengths = np.diff(np.flatnonzero(changes), prepend=-1, append=len(values) - 1)
     return np.repeat(lengths >= samples, lengths)
 
 
 @cache
-def _butterworth(rate_hz: float, low_hz: float, high_hz: float) -> tuple[np.ndarray, np.ndarray]:
+def _butterworth(rate_hz: float, low_hz: float, high_hz: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The filter's numerator and denominator, and its state after a long input of 1."""
     high_hz = min(high_hz, 0.45 * rate_hz)
-    if low_hz:
-        return signal.butter(2, (low_hz, high_hz), "bandpass", fs=rate_hz)
-    return signal.butter(2, high_hz, fs=rate_hz)
+    b, a = signal.butter(2, (low_hz, high_hz) if low_hz else high_hz, "bandpass" if low_hz else "lowpass", fs=rate_hz)
+    return b, a, signal.lfilter_zi(b, a)
 
 
 def band(values: np.ndarray, rate_hz: float, low_hz: float, high_hz: float) -> np.ndarray:
-    """Keep a band of frequencies without delaying them. A `low_hz` of 0 keeps the level too."""
-    settling = int(3 * rate_hz / (low_hz or high_hz))
-    return signal.filtfilt(*_butterworth(rate_hz, low_hz, high_hz), values, padlen=min(settling, len(values) - 1))
+    """Keep a band of frequencies without delaying them. A `low_hz` of 0 keeps the level too.
+
+    This is `signal.filtfilt`, which spends most of its time on finding that state again.
+    """
+    b, a, steady = _butterworth(rate_hz, low_hz, high_hz)
+    settling = min(int(3 * rate_hz / (low_hz or high_hz)), len(values) - 1)
+    wave = np.pad(values, settling, "reflect", reflect_type="odd")
+    for _ in range(2):
+        wave = signal.lfilter(b, a, wave, zi=steady * wave[0])[0][::-1]
+    return wave[settling : settling + len(values)]
 
 
 def slope(track: np.ndarray) -> np.ndarray:

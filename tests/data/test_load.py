@@ -79,8 +79,8 @@ def test_a_new_version_of_the_tracks_is_not_served_from_the_cache(data, parsed, 
 
 def test_unchanged_files_are_not_read_again(data, settled, monkeypatch):
     load(data)
-    read, read_bytes = [], type(data).read_bytes
-    monkeypatch.setattr(type(data), "read_bytes", lambda path: read.append(path.suffix) or read_bytes(path))
+    read, open_file = [], type(data).open
+    monkeypatch.setattr(type(data), "open", lambda path, *a, **k: read.append(path.suffix) or open_file(path, *a, **k))
     load(data)
     assert read and ".csv" not in read
 
