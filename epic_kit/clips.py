@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from epic_kit.config import Settings
+from epic_kit.constants import NEUTRAL
 from epic_kit.data.load import Trial
 from epic_kit.series import Series, interpolate
 from epic_kit.signals.normalise import UNSETTLED, normalise, traits
@@ -64,6 +65,11 @@ class Clip:
     def late(self) -> "Clip":
         """The end of the clip. Ratings start at neutral and take long to arrive, so it tells their level best."""
         return self.between(self.time_ms[-1] - LATE_MS, np.inf)
+
+    @cached_property
+    def level(self) -> np.ndarray:
+        """The late rating, about neutral."""
+        return self.late.labels.mean(0) - NEUTRAL
 
 
 def as_clips(trials: Sequence[Trial], settings: Settings) -> list[Clip]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage, signal, special
+import scipy  # which loads its parts when first used; a report needs none
 
 from epic_kit.clips import Clip, by_video
 from epic_kit.ensemble.anchors import video_level
@@ -38,8 +38,8 @@ def aligned_ratings(known: Sequence[Clip], wanted: Sequence[Clip]) -> list[np.nd
     # By video: the expected rating about the anchor, by time in the clip. Beyond its last row it is 0.
     shifts = dict.fromkeys(levels, Series(0.0, 1.0, (), np.zeros((1, 2))))
     for video, own in evidence.items():
-        expected = (1 - OWN_OFFSET) * special.softmax(total - own + np.log(prior)) + OWN_OFFSET * prior
-        belief = special.softmax(own + np.log(expected))[:-1]
+        expected = (1 - OWN_OFFSET) * scipy.special.softmax(total - own + np.log(prior)) + OWN_OFFSET * prior
+        belief = scipy.special.softmax(own + np.log(expected))[:-1]
         trace = pooled_ratings(rated[video])
         shift = _overlapping(trace.values - levels[video], belief[:, None])
         shifts[video] = replace(trace, values=np.vstack([shift, np.zeros(2)]))
@@ -48,12 +48,14 @@ def aligned_ratings(known: Sequence[Clip], wanted: Sequence[Clip]) -> list[np.nd
 
 def _overlapping(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """For each offset of `b` into `a` and each column: the sum of their products where they overlap."""
-    return signal.fftconvolve(a.astype(float), b[::-1].astype(float), axes=0)[len(b) - 1 :]
+    size = scipy.fft.next_fast_len(len(a) + len(b) - 1, real=True)  # importing `scipy.signal` would take longer
+    first, second = (scipy.fft.rfft(x.astype(float), size, axis=0) for x in (a, b[::-1]))
+    return scipy.fft.irfft(first * second, size, axis=0)[len(b) - 1 :][: len(a)]
 
 
 def _swings(clips: Sequence[Clip]) -> np.ndarray:
-    mean = pooled(clips, lambda clip, time_ms: np.nan_to_num(clip.inputs.at(time_ms)))
-    return mean.values - ndimage.uniform_filter1d(mean.values, round(TREND_S * mean.rate_hz), axis=0)
+    mean = pooled(clips, lambda clip, time_ms: np.where(np.isnan(values := clip.inputs.at(time_ms)), 0, values))
+    return mean.values - scipy.ndimage.uniform_filter1d(mean.values, round(TREND_S * mean.rate_hz), axis=0)
 
 
 def _log_odds(known: np.ndarray, new: np.ndarray, rate_hz: float) -> np.ndarray:

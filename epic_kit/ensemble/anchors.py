@@ -49,7 +49,7 @@ def mirror(known_videos: int, wanted_videos: int) -> np.ndarray:
 
 def video_levels(known: Sequence[Clip]) -> dict[int, np.ndarray]:
     """Each video's late rating, about neutral."""
-    return {video: np.mean([_level(clip) for clip in clips], 0) for video, clips in by_video(known).items()}
+    return {video: np.mean([clip.level for clip in clips], 0) for video, clips in by_video(known).items()}
 
 
 def personalise(known: Sequence[Clip], wanted: Sequence[Clip], targets: dict[int, np.ndarray]) -> np.ndarray:
@@ -59,16 +59,12 @@ def personalise(known: Sequence[Clip], wanted: Sequence[Clip], targets: dict[int
     for rating, clip in zip(ratings, wanted, strict=True):
         if rated := subjects.get(clip.subject):
             seen = np.array([levels[other.video] for other in rated])
-            departures = np.array([_level(other) for other in rated]) - seen
+            departures = np.array([other.level for other in rated]) - seen
             weights = np.linalg.solve(
                 _covariance(seen, seen) + np.eye(len(seen)), _covariance(seen, targets[clip.video][None])
             )
             rating += np.einsum("dv,vd->d", weights[..., 0], departures)
     return ratings
-
-
-def _level(clip: Clip) -> np.ndarray:
-    return clip.late.labels.mean(0) - NEUTRAL
 
 
 def _covariance(a: np.ndarray, b: np.ndarray) -> np.ndarray:

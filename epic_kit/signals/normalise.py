@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import ndimage
+import scipy  # which loads its parts when first used; a report needs none
 
 from epic_kit.series import Series
 
@@ -28,8 +28,9 @@ def traits(recordings: Sequence[Series]) -> list[Series]:
     local = []
     for series in recordings:
         both = np.hstack([series.values, np.abs(np.diff(series.values, axis=0, prepend=np.nan))])
-        known = ndimage.uniform_filter1d(np.isfinite(both) * 1.0, size, axis=0)
-        local.append(ndimage.uniform_filter1d(np.nan_to_num(both), size, axis=0) / np.where(known > 0.5, known, np.nan))
+        known = scipy.ndimage.uniform_filter1d(np.isfinite(both) * 1.0, size, axis=0)
+        total = scipy.ndimage.uniform_filter1d(np.nan_to_num(both), size, axis=0)
+        local.append(total / np.where(known > 0.5, known, np.nan))
     settled = np.concatenate([values[int(UNSETTLED * len(values)) :] for values in local])
     count = np.isfinite(settled).sum(0).clip(1)
     mean = np.nansum(settled, 0) / count

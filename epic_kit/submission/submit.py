@@ -5,6 +5,7 @@ import json
 import re
 import zipfile
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import get_args
 
@@ -107,15 +108,13 @@ def _coverage(folds: list[FoldId]) -> list[str]:
 
 
 def _tables(ratings: Ratings) -> dict[str, bytes]:
-    tables = {}
-    for key, (time_ms, values) in ratings.items():
-        whole = np.array_equal(time_ms, time_ms.round())
-        columns = {"time": time_ms.astype(np.int64) if whole else time_ms}
-        pl.DataFrame(columns | dict(zip(DIMENSIONS, values.round(DECIMALS).T, strict=True))).write_csv(
-            buffer := io.BytesIO()
-        )
-        tables[template_path(*key)] = buffer.getvalue()
-    return tables
+    """Starting the CSV writer costs more than a file does, so all go through it as one table."""
+    time_ms, values = (np.concatenate(parts) for parts in zip(*ratings.values(), strict=True))
+    columns = {"time": time_ms.astype(np.int64) if np.array_equal(time_ms, time_ms.round()) else time_ms}
+    pl.DataFrame(columns | dict(zip(DIMENSIONS, values.round(DECIMALS).T, strict=True))).write_csv(text := io.BytesIO())
+    text.seek(0)
+    header = text.readline()
+    return {template_path(*key): header + b"".join(islice(text, len(times))) for key, (times, _) in ratings.items()}
 
 
 def _describe(run: Run, folds: list[FoldId], team: str, ablate: str | None, notes: list[str]) -> dict[str, bytes]:
