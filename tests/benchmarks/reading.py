@@ -3,7 +3,8 @@
     epic simulate FULL --size full
     python tests/benchmarks/reading.py FULL [load] [commands] [growth]
 
-Every figure is a fresh process, start-up included. Peak memory needs Linux.
+Every figure is a fresh process, start-up included. Peak memory is the largest process's, and needs Linux.
+If `neurokit2` is installed, `features` is also timed against its quickest functions.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import time
 import zipfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +56,18 @@ from epic_kit.signals.tracks import make_tracks
 frame = pandas.read_csv(sys.argv[1], index_col="time")
 tracks = make_tracks(Series(0.0, 1000.0, tuple(frame), frame.to_numpy("float32")))
 pandas.DataFrame(tracks.values, tracks.time_ms, tracks.names).to_csv(sys.argv[2])
+"""
+NEUROKIT_FEATURES = """
+import sys, pandas, neurokit2 as nk
+frame = pandas.read_csv(sys.argv[1], index_col="time")
+rate = lambda peaks: nk.signal_rate(peaks, 1000, len(frame))
+tracks = nk.eda_phasic(nk.eda_clean(frame.gsr, 1000), 1000)
+tracks["heart"] = rate(nk.ecg_peaks(nk.ecg_clean(frame.ecg, 1000), 1000)[1])
+tracks["pulse"] = rate(nk.ppg_findpeaks(nk.ppg_clean(frame.bvp, 1000), 1000))
+tracks["breath"] = rate(nk.rsp_findpeaks(nk.rsp_clean(frame.rsp, 1000), 1000)["RSP_Peaks"])
+for name in frame.filter(like="emg"):
+    tracks[name] = nk.emg_amplitude(nk.emg_clean(frame[name], 1000))
+tracks[::200].to_csv(sys.argv[2])
 """
 # A child's `ru_maxrss` starts at its parent's, so a small process in between does the measuring.
 METER = """
@@ -133,6 +147,9 @@ def commands(full, scratch):
         recording(seconds, 0)[0].write_csv(source, float_precision=3)
         ours = measure("-m", "epic_kit", "features", source, "--out", out, repeats=3)
         report(f"features, {seconds} s", ours, measure("-c", PANDAS_FEATURES, source, f"{out}.2", repeats=3))
+        if find_spec("neurokit2"):
+            theirs = measure("-c", NEUROKIT_FEATURES, source, f"{out}.2", repeats=3)
+            report(f"features, {seconds} s", ours, theirs, "NeuroKit2")
 
 
 def growth(full, scratch):

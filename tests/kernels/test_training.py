@@ -29,8 +29,11 @@ def train(stepper, device, steps):
     return torch.cat([stepper.step(picks[stepper.steps_done % 2]) for _ in range(steps)])
 
 
+@pytest.mark.parametrize("dtype", [None, torch.float16], ids=["the device's own", "float16 copies, as a GPU keeps"])
 @pytest.mark.parametrize("preset", PRESETS)
-def test_both_back_ends_follow_the_same_loss(preset, device):
+def test_both_back_ends_follow_the_same_loss(preset, dtype, device, monkeypatch):
+    if dtype:
+        monkeypatch.setattr("epic_kit.model.network.compute_dtype", lambda device: dtype)
     results = []
     for backend in ("torch", "triton"):
         settings, network, stepper, windows = prepare(preset, backend, device)
@@ -39,7 +42,7 @@ def test_both_back_ends_follow_the_same_loss(preset, device):
             results.append((losses, network(windows[None, :1])))
     assert PRESETS[preset][0] in choose_backend("auto", "triton", settings, 3).reason
     assert losses[2] < losses[0]  # on the same windows
-    tolerance = 0.05 if device.type == "cuda" else 1e-4
+    tolerance = 0.05 if device.type == "cuda" else 0.01 if dtype else 1e-4
     torch.testing.assert_close(*results, rtol=tolerance, atol=tolerance)
 
 
