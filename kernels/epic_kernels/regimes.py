@@ -15,6 +15,7 @@ FEW_TOKENS = 16
 FEW_TOKENS_HEAD = 512
 STREAMING_HEAD = 256
 FOLDED_PATCH = 30  # values in a patch; with the bias and the shift they fill a tile of 32
+FOLDED_WIDTH_PER_WINDOW = 16
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 
@@ -30,6 +31,15 @@ def regime(tokens: int, width: int, heads: int, mixed: bool = False) -> Regime |
     if tokens <= FEW_TOKENS and head <= FEW_TOKENS_HEAD:
         return "few tokens"
     return "streaming" if head <= STREAMING_HEAD else None
+
+
+def folds(patch_values: int, batch: int, width: int) -> bool:
+    """Whether a first layer outside the resident regime folds its QKV.
+
+    The folding kernel spreads the width over programs, each of which goes through the whole batch. And with a width of
+    only two or three, a token's variance can be so small that the norm magnifies the table's rounding.
+    """
+    return patch_values <= FOLDED_PATCH and width >= FOLDED_WIDTH_PER_WINDOW * batch
 
 
 def interpreted() -> bool:

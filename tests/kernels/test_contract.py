@@ -15,8 +15,8 @@ SHAPES = {
     ),
     "whole tiles, one branch": ("pool_attention", (1, 2, 128, 4, 4, 32, 1, False), "_pool_attention_forward"),
     "a window shorter than a patch": ("pool_attention", (1, 5, 3, 1, 4, 16, 1, False), "_pool_attention_forward"),
-    "sequences that straddle tiles": ("pool_attention", (1, 2, 67, 3, 1, 16, 1), "_fold"),
-    "two members folded, the largest patch": ("pool_attention", (2, 3, 25, 10, 3, 40, 1), "_fold"),
+    "sequences that straddle tiles": ("pool_attention", (1, 2, 67, 3, 1, 32, 1), "_fold"),
+    "two members folded, the largest patch": ("pool_attention", (2, 3, 25, 10, 3, 48, 1), "_fold"),
     "a patch too large to fold": ("pool_attention", (2, 2, 9, 31, 1, 40, 1), "_embedding_forward"),
     "an embedding wider than a tile": ("pool_attention", (2, 1, 9, 2, 2, 136, 1, False), "_embedding_forward"),
     "resident, two scales": ("attention_block", (1, 5, (33, 3), 21, 3), "_attention_backward"),
@@ -113,3 +113,8 @@ def test_scores_far_below_zero_do_not_turn_padding_into_nan(make):
         problem.tensors["qkv"][..., :16] += 12
         problem.tensors["qkv"][..., 16:32] -= 12
     assert all(tensor.isfinite().all() for tensor in accuracy.solve(problem, "triton").values())
+
+
+def test_a_width_of_two_keeps_to_the_contract(half):
+    """Its norm is so ill-conditioned that PyTorch errs by a fifth. Folding the first layer would err by more."""
+    assert [error for error in accuracy.errors(half.pool_attention(2, 1, 67, 1, 1, 2, 1)) if not error.passed] == []

@@ -11,7 +11,7 @@ from epic_kit.training.step import Stepper
 SMALL = {"layers": 1, "heads": 1, "mlp_width": 16, "head_width": 8, "steps": 4, "learning_rate": 0.002, "anchor": False}
 PRESETS = {
     "compact": ("resident", {"window": 22, "patch": 4, "width": 16, "layers": 2, "steps": 3}),
-    "paper": ("streaming", {"window": 18, "width": 40, "cycles": 1}),
+    "paper": ("streaming", {"window": 18, "width": 48, "cycles": 1}),
     "paper-released": ("few tokens", {"window": 144, "width": 72, "encoder_width": 16}),
 }
 
