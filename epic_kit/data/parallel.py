@@ -17,7 +17,8 @@ SPARE_THREADS = 2  # so that no core idles while a thread waits for the disk or 
 def map_parallel(description: str, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Apply `work` to each item, in threads."""
     results = []
-    pool = ThreadPoolExecutor(polars.thread_pool_size() + SPARE_THREADS)  # which heeds affinity and a container's quota
+    cores = polars.thread_pool_size()  # which heeds affinity and a container's quota
+    pool = ThreadPoolExecutor(cores + SPARE_THREADS if cores > 1 else 1)
     try:
         with progress(description, len(items)) as advance:
             for result in pool.map(work, items):

@@ -17,6 +17,7 @@ from epic_kit.errors import EpicError
 
 MOST_WORKERS = 16  # each holds its own NumPy, SciPy and Polars
 ONE_THREAD = dict.fromkeys(["POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+SAFE_PATH = {"PYTHONSAFEPATH": "1"}  # or a `signal.py` in the working folder would be imported in place of Python's
 
 _freeze_once = cache(gc.freeze)
 
@@ -33,10 +34,7 @@ class Workers:
         if count == 1 or current_process().daemon:  # a daemon may not have children
             return work(*arguments)
         with self._starting:
-            if self._pool is None:
-                from loky import ProcessPoolExecutor
-
-                self._pool = ProcessPoolExecutor(count, initializer=_follow, initargs=[os.getpid()], env=ONE_THREAD)
+            self._pool = self._pool or _start(count)
         try:
             self._pool.submit(_run, work, *arguments).result()
         except BrokenExecutor as error:
@@ -48,6 +46,20 @@ class Workers:
     def close(self) -> None:
         if self._pool:
             self._pool.shutdown()
+
+
+def _start(count: int) -> Executor:
+    from joblib.externals.loky import ProcessPoolExecutor  # a second copy of loky would disturb the user's joblib
+
+    added = SAFE_PATH.keys() - os.environ.keys()
+    os.environ.update({name: SAFE_PATH[name] for name in added})  # for loky's helper processes, which take no `env`
+    try:
+        pool = ProcessPoolExecutor(count, initializer=_follow, initargs=[os.getpid()], env=ONE_THREAD | SAFE_PATH)
+        pool.submit(int)  # which starts them all
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+    return pool
 
 
 def _run(work: Callable[..., None], *arguments: Any) -> None:

@@ -108,10 +108,17 @@ def _coverage(folds: list[FoldId]) -> list[str]:
 
 
 def _tables(ratings: Ratings) -> dict[str, bytes]:
+    whole = {key: trace for key, trace in ratings.items() if np.array_equal(trace[0], trace[0].round())}
+    return _as_csv(whole, np.int64) | _as_csv({key: ratings[key] for key in ratings if key not in whole}, float)
+
+
+def _as_csv(ratings: Ratings, time_type: type) -> dict[str, bytes]:
     """Starting the CSV writer costs more than a file does, so all go through it as one table."""
+    if not ratings:
+        return {}
     time_ms, values = (np.concatenate(parts) for parts in zip(*ratings.values(), strict=True))
-    columns = {"time": time_ms.astype(np.int64) if np.array_equal(time_ms, time_ms.round()) else time_ms}
-    pl.DataFrame(columns | dict(zip(DIMENSIONS, values.round(DECIMALS).T, strict=True))).write_csv(text := io.BytesIO())
+    columns = {"time": time_ms.astype(time_type)} | dict(zip(DIMENSIONS, values.round(DECIMALS).T, strict=True))
+    pl.DataFrame(columns).write_csv(text := io.BytesIO())
     text.seek(0)
     header = text.readline()
     return {template_path(*key): header + b"".join(islice(text, len(times))) for key, (times, _) in ratings.items()}

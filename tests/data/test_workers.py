@@ -26,9 +26,9 @@ def two_cores(monkeypatch):
     monkeypatch.setattr(workers.polars, "thread_pool_size", lambda: 2)
 
 
-def start(tmp_path, body):
+def start(tmp_path, body, **options):
     (script := tmp_path / "script.py").write_text(PREAMBLE + body)
-    return subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE, text=True, **options)
 
 
 def test_workers_give_the_same_tracks_and_the_same_faults(data, tmp_path, monkeypatch):
@@ -41,6 +41,22 @@ def test_workers_give_the_same_tracks_and_the_same_faults(data, tmp_path, monkey
     (data / "scenario_1/train/physiology/sub_2_vid_3.csv").write_text("time,gsr,skt\n0,1,1\n50,oops,1\n")
     with pytest.raises(EpicError, match=r"sub_2_vid_3.csv, line 3: gsr holds the text 'oops'"):
         load_folds(find_folds(data), "tracks")
+
+
+def test_workers_disturb_neither_the_working_folder_nor_the_environment_nor_joblib(tmp_path):
+    (folder := tmp_path / "study").mkdir()
+    for name in ("signal", "random"):
+        (folder / f"{name}.py").write_text("raise SystemExit('the user\\'s file was run')")
+    body = """
+import joblib, numpy
+before, pool = dict(os.environ), workers.Workers()
+pool.call(print, "worker")
+pool.close()
+os.chdir("..")
+print(os.environ == before, *joblib.Parallel(2)(joblib.delayed(len)(numpy.ones(10**6)) for _ in range(2)))
+"""
+    script = start(tmp_path, body, cwd=folder, stderr=subprocess.PIPE)
+    assert script.communicate() == ("worker\nTrue 1000000 1000000\n", "")
 
 
 def test_a_worker_that_dies_gives_a_clear_error():

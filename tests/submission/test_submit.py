@@ -2,11 +2,15 @@ import shutil
 import tomllib
 import zipfile
 
+import numpy as np
 import pytest
 
 import epic_kit
 from epic_kit import EpicError
 from epic_kit.config import resolve_settings
+from epic_kit.data.layout import FoldId
+from epic_kit.submission.archive import template_path
+from epic_kit.submission.submit import _tables
 from epic_kit.training.run import Run
 
 
@@ -64,3 +68,10 @@ def test_each_ablation_loses_what_it_takes_away(trained, simulated, tmp_path):
 def test_the_noise_test_refuses_other_data(trained, own_data, tmp_path):
     with pytest.raises(EpicError, match="has no scenario_1"):
         epic_kit.submit(trained, tmp_path / "out", ablate="physiology", data=own_data)
+
+
+def test_each_file_keeps_its_own_kind_of_times():
+    fold, values = FoldId(1), np.array([[5.0, 6.12341], [1.0, 2.0]])
+    tables = _tables({(fold, "a"): (np.array([0.5, 50]), values), (fold, "b"): (np.array([0.0, 50]), values[::-1])})
+    assert tables[template_path(fold, "a")] == b"time,valence,arousal\n0.5,5.0,6.1234\n50.0,1.0,2.0\n"
+    assert tables[template_path(fold, "b")] == b"time,valence,arousal\n0,1.0,2.0\n50,5.0,6.1234\n"
