@@ -17,6 +17,7 @@ from epic_kit.errors import EpicError
 from epic_kit.files import atomic
 
 FORMAT = 1  # raise it when a file would be parsed differently, or an entry stored differently
+HASH = xxhash.xxh3_128
 ALIGNMENT = 64
 CHECKSUM_BYTES = 16
 SETTLED_NS = 2_000_000_000  # the coarsest file system clock; a younger file could change again unseen
@@ -42,7 +43,7 @@ class Entry:
 
 
 def digest(content: bytes) -> str:
-    return xxhash.xxh3_128_hexdigest(content)
+    return HASH(content).hexdigest()
 
 
 def cache_folder() -> Path:
@@ -80,7 +81,7 @@ def retrieve(path: Path, *, mapped: bool = False) -> Entry | None:
 
 
 def _checksum(path: Path, *parts: bytes | memoryview) -> bytes:
-    checksum = xxhash.xxh3_128(path.name.encode())
+    checksum = HASH(path.name.encode())
     for part in parts:
         checksum.update(part)
     return checksum.digest()
@@ -109,7 +110,7 @@ class KnownDigests:
         if path.name in known and known[path.name][1:] == stamp:
             return known[path.name][0]
         with path.open("rb") as file:
-            found = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+            found = hashlib.file_digest(file, HASH).hexdigest()
         if os.name != "nt" and now - status.st_ctime_ns > SETTLED_NS:
             known[path.name] = [found, *stamp]
             self._changed.add(path.parent)

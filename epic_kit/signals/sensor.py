@@ -17,8 +17,7 @@ class Sensor:
         self.rate_hz = rate_hz
         self.steps = int((len(values) - 1) * TRACK_HZ / rate_hz + 1e-6) + 1
         self.values = values = np.ascontiguousarray(values)
-        self.missing = ~np.isfinite(values)
-        self.missing[_stuck(values, flat_s * rate_hz)] = True
+        self.missing = ~np.isfinite(values) | _stuck(values, flat_s * rate_hz)
         if self.missing.any():
             present = np.flatnonzero(~self.missing)
             self.values = (
@@ -61,7 +60,7 @@ def _stuck(values: np.ndarray, samples: float) -> np.ndarray:
     changes = values[1:] != values[:-1]
     samples = min(samples, len(values))
     if len(values) - np.count_nonzero(changes) < samples:  # the usual case, and quick to tell
-        return np.empty(0, int)
+        return np.zeros(len(values), bool)
     lengths = np.diff(np.flatnonzero(changes), prepend=-1, append=len(values) - 1)
     return np.repeat(lengths >= samples, lengths)
 

@@ -4,14 +4,7 @@ import triton
 import triton.language as tl
 
 from epic_kernels.pieces import TILE
-from epic_kernels.tiles import (
-    load_tile,
-    load_vector,
-    standardise,
-    standardise_backward,
-    store_tile,
-    store_vector,
-)
+from epic_kernels.tiles import load_tile, load_vector, standardise, standardise_backward, store_tile, store_vector
 
 
 @triton.jit
