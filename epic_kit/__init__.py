@@ -6,39 +6,39 @@ Each function does what the command of its name does. They are imported on first
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from epic_kit.errors import EpicError as EpicError
+from epic_kit.core.errors import EpicError as EpicError
 
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from epic_kit.bench import bench_kernels as bench_kernels
-    from epic_kit.config import Settings as Settings
-    from epic_kit.data.features import features as features
-    from epic_kit.data.fetch import fetch as fetch
-    from epic_kit.data.simulate import simulate as simulate
-    from epic_kit.data.survey import survey as survey
-    from epic_kit.ensemble.predict import predict as predict
+    from epic_kit.competition.fetch import fetch as fetch
+    from epic_kit.competition.simulate import simulate as simulate
+    from epic_kit.competition.submission.check import check as check
+    from epic_kit.competition.submission.score import compare as compare
+    from epic_kit.competition.submission.score import score as score
+    from epic_kit.competition.submission.submit import submit as submit
+    from epic_kit.competition.survey import survey as survey
+    from epic_kit.core.settings import Settings as Settings
+    from epic_kit.evaluation.predict import predict as predict
+    from epic_kit.io.tracks import features as features
+    from epic_kit.jobs.training import train as train
     from epic_kit.reporting.page import report as report
-    from epic_kit.submission.check import check as check
-    from epic_kit.submission.score import compare as compare
-    from epic_kit.submission.score import score as score
-    from epic_kit.submission.submit import submit as submit
-    from epic_kit.training.job import train as train
 
 _MODULES = {
-    "Settings": "config",
+    "Settings": "core.settings",
     "bench_kernels": "bench",
-    "check": "submission.check",
-    "compare": "submission.score",
-    "features": "data.features",
-    "fetch": "data.fetch",
-    "predict": "ensemble.predict",
+    "check": "competition.submission.check",
+    "compare": "competition.submission.score",
+    "features": "io.tracks",
+    "fetch": "competition.fetch",
+    "predict": "evaluation.predict",
     "report": "reporting.page",
-    "score": "submission.score",
-    "simulate": "data.simulate",
-    "submit": "submission.submit",
-    "survey": "data.survey",
-    "train": "training.job",
+    "score": "competition.submission.score",
+    "simulate": "competition.simulate",
+    "submit": "competition.submission.submit",
+    "survey": "competition.survey",
+    "train": "jobs.training",
 }
 __all__ = ["EpicError", *_MODULES]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import epic_kit
-from epic_kit.training.run import Run
+from epic_kit.evaluation.run import Run
 
 ROOT = Path(__file__).parent.parent
 

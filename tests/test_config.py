@@ -1,7 +1,7 @@
 import pytest
 
 from epic_kit import EpicError
-from epic_kit.config import resolve_settings
+from epic_kit.core.settings import resolve_settings
 
 
 def test_overrides_lie_over_the_file_and_the_file_over_the_preset(tmp_path):

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from epic_kernels import token_counts
-from epic_kit.config import Settings, resolve_settings
-from epic_kit.errors import EpicError
+from epic_kit.core.errors import EpicError
+from epic_kit.core.settings import Settings, resolve_settings
 
 
 @dataclass(frozen=True)

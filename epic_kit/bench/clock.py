@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
-from epic_kit.training.step import capture
+from epic_kit.models.transformer.step import capture
 
 Work = Callable[[], object]
 

@@ -10,8 +10,8 @@ from torch import Tensor
 from epic_kernels import SCALES, token_counts
 from epic_kernels.problems import Problem, Problems, Tensors
 from epic_kit.bench.cases import Case
-from epic_kit.model.network import Network
-from epic_kit.model.tokens import encoder_shapes
+from epic_kit.models.transformer.network import Network
+from epic_kit.models.transformer.tokens import encoder_shapes
 
 
 def pool_attention(case: Case, make: Problems) -> Problem:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from epic_kit.files import atomic
+from epic_kit.core.files import atomic
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from epic_kit.bench.clock import Clock
 from epic_kit.bench.results import Benchmark, Check, Row
 from epic_kit.bench.timing import time_kernels, time_peers
 from epic_kit.bench.workloads import PoolAttention, TrainStep, Workload
-from epic_kit.errors import EpicError
-from epic_kit.model.tokens import encoder_shapes
-from epic_kit.progress import progress
+from epic_kit.core.errors import EpicError
+from epic_kit.core.progress import progress
+from epic_kit.models.transformer.tokens import encoder_shapes
 
 DEFAULT_MINUTES = 7.0
 CHECKED_MEMBERS = 2  # on a GPU; float64 takes four times the memory

@@ -8,7 +8,7 @@ from epic_kit.bench.clock import Clock
 from epic_kit.bench.peers import ATTENTIONS, Peer
 from epic_kit.bench.results import Row
 from epic_kit.bench.workloads import Workload
-from epic_kit.progress import progress
+from epic_kit.core.progress import progress
 
 OUT_OF_TIME = "out of time; raise --minutes"
 MATMUL_HANDICAP = 2  # compiling fuses the passes over the scores, so plain matmuls gain more from it than SDPA does

@@ -14,8 +14,8 @@ from epic_kit.bench import problems
 from epic_kit.bench.cases import Case
 from epic_kit.bench.clock import Work
 from epic_kit.bench.peers import Peer
-from epic_kit.model.network import Network
-from epic_kit.training.step import Stepper, member_losses
+from epic_kit.models.transformer.network import Network
+from epic_kit.models.transformer.step import Stepper, member_losses
 
 STATE_BYTES = 24  # per weight and step: AdamW reads and writes three float32
 

@@ -8,8 +8,8 @@ import sys
 import typer
 
 from epic_kit.cli import bench, data, scoring, training
-from epic_kit.errors import EpicError
-from epic_kit.progress import console, log
+from epic_kit.core.errors import EpicError
+from epic_kit.core.progress import console, log
 
 app = typer.Typer(
     help="Predict valence and arousal from body signals on the EPiC 2023 benchmark. Start with `epic demo`.",

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from epic_kit.cli.common import print_table
-from epic_kit.errors import EpicError
+from epic_kit.core.errors import EpicError
 
 if TYPE_CHECKING:
     from epic_kit.bench import Benchmark, Row

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from epic_kit.cli.common import DEFAULT_DATA, DataOption
-from epic_kit.errors import EpicError
+from epic_kit.core.errors import EpicError
 
 app = typer.Typer()
 
@@ -31,7 +31,7 @@ def fetch(
 
     Scenarios that are already there are left alone, so the same command finishes an interrupted download.
     """
-    from epic_kit.data.fetch import fetch
+    from epic_kit.competition.fetch import fetch
 
     words = {word.strip() for value in scenario or ["all"] for word in value.split(",")}
     if unknown := words - {"all", "1", "2", "3", "4"}:
@@ -49,7 +49,7 @@ def simulate(
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same files.")] = 0,
 ) -> None:
     """Write a simulated eight-sensor data set in the EPiC layout."""
-    from epic_kit.data.simulate import simulate
+    from epic_kit.competition.simulate import simulate
 
     simulate(out, size, seed)
     typer.echo(f"Wrote simulated data to {out / 'data'}, and its test labels to {out / 'labels'}.")
@@ -64,7 +64,7 @@ def features(
 
     An empty cell marks where a sensor cannot tell.
     """
-    from epic_kit.data.features import write_features
+    from epic_kit.io.tracks import write_features
 
     rows, columns = write_features(file, out)
     typer.echo(f"Wrote {rows} rows to {out}: {', '.join(columns)}.")

@@ -8,8 +8,8 @@ import typer
 from epic_kit.cli.common import DEFAULT_DATA, DataOption, ScenarioOption, print_table, scenario_number
 
 if TYPE_CHECKING:
-    from epic_kit.data.survey import Survey
-    from epic_kit.submission.score import Comparison, Score
+    from epic_kit.competition.submission.score import Comparison, Score
+    from epic_kit.competition.survey import Survey
 
 app = typer.Typer()
 
@@ -25,14 +25,14 @@ def check(
     A submission is held against the data's test templates: name, paths, rows, times, finite values and range.
     """
     if submission is None:
-        from epic_kit.data.survey import survey
+        from epic_kit.competition.survey import survey
 
         found = survey(data, scenario_number(scenario))
         _print_survey(data, found)
         _conclude(data, found.faults, "no faults")
         return
 
-    from epic_kit.submission.check import check
+    from epic_kit.competition.submission.check import check
 
     result = check(submission, data, scenario_number(scenario))
     for warning in result.warnings:
@@ -53,7 +53,7 @@ def score(
 
     Every file in the labels folder is scored, or none: a missing or broken prediction is an error.
     """
-    from epic_kit.submission.score import Comparison, compare, score
+    from epic_kit.competition.submission.score import Comparison, compare, score
 
     only = scenario_number(scenario)
     result = score(submission, labels, only) if against is None else compare(submission, against, labels, only)

@@ -9,11 +9,11 @@ import typer
 
 from epic_kit.cli.common import DEFAULT_DATA, DataOption, ScenarioOption, print_table, scenario_number
 from epic_kit.cli.scoring import print_score
-from epic_kit.constants import DEFAULT_RUN, DEFAULT_SUBMISSIONS, DEFAULT_TEAM, Ablation, BackendName, Device
-from epic_kit.errors import EpicError
+from epic_kit.core.constants import DEFAULT_RUN, DEFAULT_SUBMISSIONS, DEFAULT_TEAM, Ablation, BackendName, Device
+from epic_kit.core.errors import EpicError
 
 if TYPE_CHECKING:
-    from epic_kit.ensemble.summary import Summary
+    from epic_kit.evaluation.summary import Summary
 
 app = typer.Typer()
 
@@ -26,7 +26,7 @@ def demo(
     out: Annotated[Path | None, typer.Option(help="Keep the data, the run and the zip in this new folder.")] = None,
 ) -> None:
     """Simulate a small data set, train on it, submit and score, in about a minute."""
-    from epic_kit.demo import demo
+    from epic_kit.jobs.demo import demo
 
     result = demo(out)
     _print_summary(result.training.validation)
@@ -73,7 +73,7 @@ def train(
     options = {"channels": channels, "seed": seed, "cohort": False if no_cohort else None}
     settings |= {key: value for key, value in options.items() if value is not None}
 
-    from epic_kit.training.job import train
+    from epic_kit.jobs.training import train
 
     result = train(
         data,
@@ -109,7 +109,7 @@ def submit(
     ] = None,
 ) -> None:
     """Ensemble a run into EPiC23_<team>_Attempt_<n>.zip, and check the zip."""
-    from epic_kit.submission.submit import submit
+    from epic_kit.competition.submission.submit import submit
 
     result = submit(run_dir, out, team=team, attempt=attempt, ablate=ablate, data=data)
     typer.echo("\n".join([*result.notes, f"Wrote and checked {result.files} files in {result.path}"]))
@@ -126,7 +126,7 @@ def predict(
     device: DeviceOption = "auto",
 ) -> None:
     """Predict valence and arousal at 20 Hz for your own recordings, from physiology alone."""
-    from epic_kit.ensemble.predict import predict
+    from epic_kit.evaluation.predict import predict
 
     result = predict(files, run_dir, out, same_subject=same_subject, device=device)
     typer.echo("\n".join([*result.notes, f"Wrote the mean of {result.members} members for each recording to {out}"]))

@@ -10,9 +10,9 @@ import pandas as pd
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from epic_kit.constants import DIMENSIONS, HIGHEST, LOWEST
+from epic_kit.competition.submission.archive import Key
+from epic_kit.core.constants import DIMENSIONS, HIGHEST, LOWEST
 from epic_kit.reporting.results import Results
-from epic_kit.submission.archive import Key
 
 OURS, OTHER, TRUE = "#1f6fb2", "#b8bec6", "#222222"
 CURVE_POINTS = 25

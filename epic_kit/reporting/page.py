@@ -8,19 +8,19 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from epic_kit.constants import DEFAULT_RUN
-from epic_kit.data.layout import FoldId
-from epic_kit.ensemble.outcome import Outcome
-from epic_kit.ensemble.summary import stage_table, stages_of, summarise
-from epic_kit.errors import EpicError
-from epic_kit.files import atomic
+from epic_kit.competition.layout import FoldId
+from epic_kit.competition.leaderboard import ENTRIES, board_for
+from epic_kit.competition.submission import metric
+from epic_kit.competition.submission.archive import Key
+from epic_kit.competition.submission.score import Score, score_predictions
+from epic_kit.core.constants import DEFAULT_RUN
+from epic_kit.core.errors import EpicError
+from epic_kit.core.files import atomic
+from epic_kit.evaluation.outcome import Outcome
+from epic_kit.evaluation.run import Run
+from epic_kit.evaluation.summary import stage_table, stages_of, summarise
 from epic_kit.reporting import charts
-from epic_kit.reporting.leaderboard import ENTRIES, board_for
 from epic_kit.reporting.results import Results, on_test, out_of_fold
-from epic_kit.submission import metric
-from epic_kit.submission.archive import Key
-from epic_kit.submission.score import Score, score_predictions
-from epic_kit.training.run import Run
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from epic_kit.data.layout import FoldId
-from epic_kit.ensemble.evidence import Stage
-from epic_kit.ensemble.outcome import Outcome
-from epic_kit.errors import EpicError
-from epic_kit.submission.references import Ratings, read_labels
+from epic_kit.competition.layout import FoldId
+from epic_kit.competition.submission.references import Ratings, read_labels
+from epic_kit.core.errors import EpicError
+from epic_kit.evaluation.outcome import Outcome
+from epic_kit.models.evidence import Stage
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import scipy  # which loads its parts when first used; a report needs none
 
-from epic_kit.series import Series
+from epic_kit.core.series import Series
 
 TRAIT_S = 5.0
 UNSETTLED = 1 / 3  # the share of a recording in which ratings and body still answer the video's onset

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from epic_kit.series import Series
+from epic_kit.core.series import Series
 from epic_kit.signals import heart, slow
 from epic_kit.signals.sensor import FLAT_S, TRACK_HZ, Sensor
 

@@ -13,7 +13,7 @@ from epic_kit.bench.cases import CASES, select
 from epic_kit.bench.clock import Clock, Timing
 from epic_kit.bench.peers import Peer
 from epic_kit.cli import bench as command
-from epic_kit.errors import EpicError
+from epic_kit.core.errors import EpicError
 
 needs_triton = pytest.mark.skipif(not regimes.HAS_TRITON, reason="Triton is not installed")
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from reading import measure, report
 
-from epic_kit.data import simulate
+from epic_kit.competition import simulate
 
 
 def job(data, scratch, *options):

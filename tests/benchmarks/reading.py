@@ -21,12 +21,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from epic_kit.data import synthesis
+from epic_kit.competition import synthesis
 
 LOAD = """
 import sys
-from epic_kit.data.layout import find_folds
-from epic_kit.data.load import load_folds
+from epic_kit.competition.layout import find_folds
+from epic_kit.competition.load import load_folds
 load_folds(find_folds(sys.argv[1]), "tracks")
 """
 PANDAS_LOOP = """
@@ -51,7 +51,7 @@ print(pandas.DataFrame(rows).groupby([0, 1]).mean().groupby(level=0).mean().mean
 """
 PANDAS_FEATURES = """
 import sys, pandas
-from epic_kit.series import Series
+from epic_kit.core.series import Series
 from epic_kit.signals.tracks import make_tracks
 frame = pandas.read_csv(sys.argv[1], index_col="time")
 tracks = make_tracks(Series(0.0, 1000.0, tuple(frame), frame.to_numpy("float32")))

@@ -11,7 +11,7 @@ from pathlib import Path
 import neurokit2 as nk
 import numpy as np
 
-from epic_kit.data.recording import read_recording
+from epic_kit.io.recording import read_recording
 from epic_kit.signals.tracks import make_tracks
 
 PROCESS = {"ecg": nk.ecg_process, "bvp": nk.ppg_process, "gsr": nk.eda_process, "rsp": nk.rsp_process}

@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from epic_kit.config import resolve_settings
-from epic_kit.model.network import Network
-from epic_kit.training.backend import choose_backend
-from epic_kit.training.step import Stepper
+from epic_kit.core.settings import resolve_settings
+from epic_kit.models.transformer.backend import choose_backend
+from epic_kit.models.transformer.network import Network
+from epic_kit.models.transformer.step import Stepper
 
 SMALL = {"layers": 1, "heads": 1, "mlp_width": 16, "head_width": 8, "steps": 4, "learning_rate": 0.002, "anchor": False}
 PRESETS = {
@@ -33,7 +33,7 @@ def train(stepper, device, steps):
 @pytest.mark.parametrize("preset", PRESETS)
 def test_both_back_ends_follow_the_same_loss(preset, dtype, device, monkeypatch):
     if dtype:
-        monkeypatch.setattr("epic_kit.model.network.compute_dtype", lambda device: dtype)
+        monkeypatch.setattr("epic_kit.models.transformer.network.compute_dtype", lambda device: dtype)
     results = []
     for backend in ("torch", "triton"):
         settings, network, stepper, windows = prepare(preset, backend, device)

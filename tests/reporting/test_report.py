@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import epic_kit
-from epic_kit.reporting.leaderboard import board_for
+from epic_kit.competition.leaderboard import board_for
 
 
 def test_the_page_shows_the_submissions_score_and_needs_no_other_file(trained, simulated, tmp_path):

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from epic_kit.constants import SENSORS
-from epic_kit.series import Series
+from epic_kit.core.constants import SENSORS
+from epic_kit.core.series import Series
 from epic_kit.signals.tracks import make_tracks
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -1,0 +1,1 @@
+"""What every layer shares: series, clips, metrics, settings, and safe files."""

@@ -1,0 +1,1 @@
+"""File formats, the cache and the array store."""

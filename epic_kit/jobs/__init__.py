@@ -1,0 +1,1 @@
+"""Whole jobs, on the competition or on a study."""

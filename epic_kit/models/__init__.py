@@ -1,0 +1,1 @@
+"""What predicts: label-only anchors, cohorts, learners and their blend."""

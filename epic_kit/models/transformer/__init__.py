@@ -1,0 +1,1 @@
+"""The multi-scale Transformer, its training step and its back ends."""

@@ -1,0 +1,81 @@
+"""The two readings of what a token is. Each turns windows [M, B, L, C] into the six encoders' features [M, B, 6 D]."""
+
+import torch
+from torch import Tensor, nn
+
+import epic_kernels as ops
+from epic_kit.core.settings import Settings
+from epic_kit.models.transformer.encoder import Encoders
+from epic_kit.models.transformer.parameters import Initialiser
+
+
+class PatchTokens(nn.Module):
+    """A token is a few time steps, embedded by a Linear in one branch and by the Gaussian transform in the other."""
+
+    frequency: Tensor
+    phase: Tensor
+    position: Tensor
+
+    def __init__(self, new: Initialiser, settings: Settings, inputs: int, backend: str) -> None:
+        super().__init__()
+        size, width = settings.patch * inputs, settings.width
+        self.embedding_weight = new.matrix(ops.SCALES, size, width, fan_in=size)
+        self.embedding_bias = new.constant(ops.SCALES, width)
+        frequency, phase = new.gaussian_transform(ops.SCALES, size, width)
+        self.register_buffer("frequency", frequency)
+        self.register_buffer("phase", phase)
+        tokens = ops.token_counts(settings.window, settings.patch)[0]
+        self.register_buffer("position", sinusoids(tokens, width), persistent=False)
+        self.encoders = Encoders(new, settings, 2, ops.SCALES, width, backend)
+
+    def forward(self, windows: Tensor, dtype: torch.dtype) -> Tensor:
+        weights = self.embedding_weight, self.embedding_bias, self.position, self.frequency, self.phase
+        return self.encoders([windows], dtype, ops.Embedding(*(weight.to(dtype) for weight in weights)))
+
+
+class ChannelTokens(nn.Module):
+    """A token is one channel's whole pooled series, with no embedding and no position.
+
+    Tokens stay in float32: unscaled sensors sit at offsets beside which bfloat16 would round their changes away.
+    """
+
+    def __init__(self, new: Initialiser, settings: Settings, backend: str) -> None:
+        super().__init__()
+        self.backend = backend
+        lengths = ops.token_counts(settings.window)
+        for scale, length in enumerate(lengths):
+            frequency, phase = new.gaussian_transform(length, settings.width)
+            self.register_buffer(f"frequency_{scale}", frequency)
+            self.register_buffer(f"phase_{scale}", phase)
+        # Encoders of equal width run as one batch.
+        widths = lengths + [settings.width] * ops.SCALES
+        self.batches = {width: [i for i, w in enumerate(widths) if w == width] for width in widths}
+        self.encoders = nn.ModuleList(
+            Encoders(new, settings, len(places), 1, width, backend) for width, places in self.batches.items()
+        )
+
+    def forward(self, windows: Tensor, dtype: torch.dtype) -> Tensor:
+        plain = [x.mT for x in ops.pool(windows, backend=self.backend)]  # [M, B, C, L]
+        tokens = plain + [self._gaussian(x, scale) for scale, x in enumerate(plain)]
+        features = [
+            encoders([torch.stack([tokens[place] for place in places], 1).flatten(0, 1)], dtype)
+            for encoders, places in zip(self.encoders, self.batches.values(), strict=True)
+        ]
+        return torch.cat(features, -1)
+
+    def _gaussian(self, series: Tensor, scale: int) -> Tensor:
+        frequency, phase = getattr(self, f"frequency_{scale}"), getattr(self, f"phase_{scale}")
+        return torch.baddbmm(phase[:, None], series.flatten(1, 2), frequency).cos().unflatten(1, series.shape[1:3])
+
+
+def sinusoids(tokens: int, width: int) -> Tensor:
+    """The position table [tokens, width] of "Attention is all you need"."""
+    angle = torch.arange(tokens)[:, None] * 10_000 ** (-torch.arange(0, width, 2) / width)
+    return torch.stack([angle.sin(), angle.cos()], -1).flatten(1)[:, :width].contiguous()
+
+
+def encoder_shapes(settings: Settings, inputs: int) -> list[tuple[int, int]]:
+    """The (longest sequence, width) of each batch of encoders."""
+    if settings.tokens == "patch":
+        return [(ops.token_counts(settings.window, settings.patch)[0], settings.width)]
+    return [(inputs, width) for width in dict.fromkeys([*ops.token_counts(settings.window), settings.width])]

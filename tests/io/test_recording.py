@@ -1,0 +1,229 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from epic_kit.core.constants import DIMENSIONS, SENSORS
+from epic_kit.core.errors import EpicError
+from epic_kit.core.series import Series
+from epic_kit.io import table
+from epic_kit.io.annotations import template_times, training_labels, true_labels
+from epic_kit.io.recording import as_inputs, parse_recording, read_recording
+from epic_kit.io.table import read_table, read_tables
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=120)
+
+FRAME = pd.DataFrame({"time": np.arange(200) * 10, "gsr": np.arange(200) / 8 + 3, "emg_zygo": -np.arange(200) / 4})
+CLEAN = FRAME.to_csv(index=False, float_format="%.3f", lineterminator="\n")
+
+
+def header(text):
+    return CLEAN.replace("time,gsr,emg_zygo", text)
+
+
+def line(number, text):
+    lines = CLEAN.split("\n")
+    lines[number - 1] = text
+    return "\n".join(lines)
+
+
+def parse(text, channels=()):
+    return parse_recording(text if isinstance(text, bytes) else text.encode(), "my.csv", channels)
+
+
+def ratings(content):
+    return read_table(content, "my.csv", DIMENSIONS)
+
+
+FORMS = {
+    "clean": CLEAN,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no final line end": CLEAN.rstrip(),
+    "semicolons": FRAME.to_csv(index=False, sep=";"),
+    "semicolons and decimal commas": FRAME.to_csv(index=False, sep=";", decimal=","),
+    "quoted decimal commas": FRAME.to_csv(index=False, decimal=","),
+    "tabs": FRAME.to_csv(index=False, sep="\t"),
+    "tabs and decimal commas": FRAME.to_csv(index=False, sep="\t", decimal=","),
+    "column order": FRAME[["emg_zygo", "time", "gsr"]].to_csv(index=False),
+    "case and padding": header(" Time , GSR,EMG Zygo  "),
+    "padded cells": CLEAN.replace(",", " , "),
+    "all quoted": FRAME.to_csv(index=False, quoting=1),
+    "index column": FRAME.to_csv(),
+    "text column": FRAME.assign(note='a, "b"\nc').to_csv(index=False),
+    "text column in another encoding": FRAME.assign(café="é").to_csv(index=False).encode("cp1252"),
+    "trailing separators": CLEAN.replace("\n", ",\n").replace("zygo,", "zygo"),
+    "empty lines": "\n" + CLEAN.replace("\n50,", "\n\n  \n50,") + "\n\n",
+    "empty rows": CLEAN.replace("\n50,", "\n,,\n50,") + ",,\n",
+    "times with decimals": FRAME.astype(float).to_csv(index=False),
+    "daqtime and eda": header("daqtime,eda,emg_zygo"),
+    "typeset minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_files_as_people_have_them_read_the_same(form):
+    series = parse(FORMS[form])
+    assert (series.start_ms, series.rate_hz, series.names) == (0, 100, ("gsr", "emg_zygo"))
+    np.testing.assert_array_equal(series.values, FRAME[["gsr", "emg_zygo"]])
+
+
+FAULTS = {
+    "title": ("Session 4\n" + CLEAN, "line 1: 'Session 4' stands above the header, which is on line 2"),
+    "no header": (CLEAN.split("\n", 1)[1], "line 1: the header has no `time` column"),
+    "no sensor": (header("time,a,b"), "line 1: no ecg or bvp"),
+    "twin columns": (header("time,gsr,EDA"), "line 1: more than one column gives gsr"),
+    "seconds": (FRAME.assign(time=FRAME.time / 1000).to_csv(index=False), "line 3: .* in seconds"),
+    "seconds at 4 Hz": (FRAME.assign(time=FRAME.index / 4).to_csv(index=False), "line 3: .* in seconds"),
+    "microseconds": (FRAME.assign(time=FRAME.time * 1000).to_csv(index=False), "line 3: .* too much for milli"),
+    "backwards": (line(9, "55,1,1"), "line 9: time runs backwards, from 60 to 55"),
+    "backwards after blank lines": (line(9, "\n\n55,1,1"), "line 11: time runs backwards"),
+    "thousands": (line(102, "1.000,1,1"), "line 102: .* thousands separator"),
+    "repeat": (line(9, "60,1,1"), "line 9: time repeats 60"),
+    "jump": (CLEAN + "1e15,1,1\n", "line 202: time jumps"),
+    "no time": (line(9, ",1,1"), "line 9: the row has no time"),
+    "cut between cells": (CLEAN[:-12], "line 201: the last row is truncated"),
+    "cut in a number": (CLEAN[:-3], "line 201: the last row is truncated"),
+    "cut after a separator": (CLEAN[:-8], "line 201: the last row is truncated"),
+    "cut in the index": (FRAME.to_csv() + "20", "line 202: the last row is truncated"),
+    "short row": (line(9, "70,1"), "line 9: the row is short"),
+    "long row": (line(9, "70,1,5,2"), "line 9: the row has 4 cells"),
+    "text": (line(9, "70,loose,1"), "line 9: gsr holds the text 'loose'"),
+    "infinite": (line(9, "70,1,-inf"), "line 9: emg_zygo is -inf"),
+    "two decimal marks": (
+        FRAME.to_csv(index=False, sep=";", decimal=",").replace("70;3,875", "70;3.875"),
+        "line 9: gsr mixes points and commas",
+    ),
+    "empty": ("", ": the file is empty"),
+    "header alone": ("time,gsr\n\n", "line 1: the file is empty below"),
+    "one row": ("time,gsr\n0,1\n", "line 2: the file has one row"),
+    "UTF-16": (CLEAN.encode("utf-16"), "line 1: not UTF-8"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_names_file_line_and_cause(fault):
+    text, message = FAULTS[fault]
+    with pytest.raises(EpicError, match=f"^my.csv(, )?{message}"):
+        parse(text)
+
+
+def test_channels_select_and_must_be_there():
+    assert parse(line(9, "70,1,loose"), ("gsr",)).names == ("gsr",)
+    assert parse(CLEAN, ("emg_zygo", "gsr")).names == ("gsr", "emg_zygo")
+    with pytest.raises(EpicError, match="line 1: no ecg column"):
+        parse(CLEAN, ("ecg", "gsr"))
+
+
+@pytest.mark.parametrize("empty", ["", "NaN", "NA", "#N/A"])
+def test_an_empty_cell_is_a_gap_of_one_sample(empty):
+    assert np.argwhere(np.isnan(parse(line(9, f"70,{empty},1")).values)).tolist() == [[7, 0]]
+
+
+def test_a_hole_in_time_is_a_gap_but_a_dropped_sample_is_bridged():
+    series = parse(FRAME.drop([20, *range(50, 120)]).to_csv(index=False))
+    assert series.rate_hz == 100
+    np.testing.assert_allclose(series["gsr"], FRAME.gsr.mask((FRAME.index >= 50) & (FRAME.index < 120)))
+
+
+def test_raw_inputs_are_at_1_khz_without_aliasing():
+    slow = as_inputs(parse(CLEAN), "raw")
+    assert (slow.rate_hz, len(slow)) == (1000, 1991)
+    np.testing.assert_allclose(slow["gsr"], 3 + np.arange(1991) / 80, rtol=1e-6)
+    hum = np.cos(2 * np.pi * np.arange(5001) / 5)[:, None]  # 1 kHz, which plain picking would turn into a constant
+    assert np.abs(as_inputs(Series(0, 5000, ("ecg",), hum), "raw").values[1:-1]).max() < 1e-6
+
+
+@seeded
+@given(
+    seed=st.integers(0, 2**32),
+    names=st.lists(st.sampled_from(SENSORS), min_size=1, unique=True),
+    rows=st.sampled_from([2, 3, 50, 2500]),
+    rate_hz=st.sampled_from([4, 20, 100, 256, 1000]),
+    dialect=st.sampled_from([",.", ";.", ";,", "\t.", "\t,"]),
+    ending=st.sampled_from(["\n", "\r\n"]),
+    index=st.booleans(),
+    empty=st.sampled_from([0, 0.2]),
+)
+def test_what_pandas_writes_is_read_back(seed, names, rows, rate_hz, dialect, ending, index, empty):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(rng.normal(0, 30, (rows, len(names))).round(3), columns=names)
+    frame = frame.mask(rng.random(frame.shape) < empty)
+    frame.insert(rng.integers(len(names) + 1), "time", 777 + np.arange(rows) * 1000 / rate_hz)
+    series = parse(frame.to_csv(sep=dialect[0], decimal=dialect[1], lineterminator=ending, index=index))
+    assert (series.start_ms, series.rate_hz) == (777, rate_hz)
+    np.testing.assert_array_equal(series.values, frame[[s for s in SENSORS if s in names]].to_numpy(np.float32))
+
+
+@seeded
+@given(at=st.integers(0, 400), drop=st.integers(0, 12), junk=st.text(',;\t"\n\r .-e0x\0é', max_size=4))
+def test_quick_and_careful_parsing_agree_on_a_damaged_file(at, drop, junk):
+    """Alone, between sound files or row by row, it gives the same numbers or the same fault, and no other error."""
+    files = [(text.encode(), "my.csv") for text in (CLEAN, CLEAN[:at] + junk + CLEAN[at + drop :], CLEAN.rstrip())]
+
+    def outcomes(*groups):
+        tables = [each for group in groups for each in read_tables(group, ("gsr", "emg_zygo"))]
+        return [str(t) if isinstance(t, EpicError) else repr([t.time_ms.tolist(), t.values.tolist()]) for t in tables]
+
+    together, alone = outcomes(files), outcomes(*([file] for file in files))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(table, "_parse_regular", lambda *_: None)
+        assert together == alone == outcomes(files)
+
+
+@seeded
+@given(
+    seed=st.integers(0, 2**32),
+    sensor_hz=st.sampled_from([20, 64, 250, 1000]),
+    label_hz=st.sampled_from([2, 20, 30, 60]),
+    start_ms=st.floats(0, 1e6),
+    jitter=st.floats(0, 0.4),
+)
+def test_sensors_and_labels_stay_aligned_whatever_their_clocks(seed, sensor_hz, label_hz, start_ms, jitter):
+    rng = np.random.default_rng(seed)
+
+    def ramp(rate_hz, columns):
+        time_ms = start_ms + (np.arange(8 * rate_hz) + rng.uniform(-jitter, jitter, 8 * rate_hz)) * 1000 / rate_hz
+        return pd.DataFrame({"time": time_ms} | dict.fromkeys(columns, 1 + (time_ms - start_ms) / 1000)).to_csv()
+
+    series = parse(ramp(sensor_hz, ["gsr"]))
+    time_ms, labels = training_labels(ratings(ramp(label_hz, DIMENSIONS).encode()))
+    assert series.rate_hz == pytest.approx(sensor_hz, rel=0.01)
+    assert set(np.diff(time_ms)) == {50} and time_ms[0] % 50 == 0
+    inner = (time_ms > start_ms + 300) & (time_ms < start_ms + 7200)
+    np.testing.assert_allclose(np.interp(time_ms, series.time_ms, series["gsr"])[inner], labels[inner, 0], atol=6e-3)
+    np.testing.assert_allclose(labels[inner, 1], 1 + (time_ms[inner] - start_ms) / 1000, atol=6e-3)
+
+
+def test_unrated_stretches_are_left_out_of_training_but_refused_for_scoring():
+    content = b"jstime,arousal,valence\n0,1,2\n50,,3\n100,4,5\n"
+    time_ms, labels = training_labels(ratings(content))
+    assert (time_ms.tolist(), labels.tolist()) == ([0, 100], [[2, 1], [5, 4]])
+    with pytest.raises(EpicError, match="line 3: arousal is empty"):
+        true_labels(ratings(content))
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("0,5,5\n50,9.6,5", "line 3: valence is 9.6, outside the range 0.5 to 9.5"),
+        ("0,5,0.4\n50,5,0", "line 2: arousal is 0.4, outside .*2 cells"),
+        ("0,,\n50,,", "this is a template"),
+        ("0,5,5\n1,5,5\n2,5,5", "in seconds"),
+    ],
+)
+def test_bad_labels(rows, message):
+    with pytest.raises(EpicError, match=message):
+        training_labels(ratings(f"time,valence,arousal\n{rows}\n".encode()))
+
+
+def test_a_templates_values_are_not_parsed():
+    template = read_table(b"time,valence,arousal\n10000.0,secret,99\n10050,,\n", "my.csv")
+    assert template_times(template).tolist() == [10000, 10050]
+
+
+def test_cases_own_format(real_data):
+    series = read_recording(real_data / "waveforms/all_sensors_1khz_2.csv")
+    assert (series.names, series.rate_hz, series.start_ms) == (SENSORS, 1000, 1.01)
