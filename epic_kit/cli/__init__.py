@@ -1,7 +1,5 @@
 """The `epic` command. Its modules parse and print; they import the library inside each command, so help is quick."""
 
-import atexit
-import gc
 import logging
 import sys
 
@@ -27,7 +25,6 @@ class _ConsoleHandler(logging.Handler):
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # or Python ends by searching all that SciPy and PyTorch have imported for garbage
     log.addHandler(_ConsoleHandler())
     log.setLevel(logging.INFO)
     log.propagate = False

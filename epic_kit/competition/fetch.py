@@ -12,8 +12,8 @@ import requests
 
 from epic_kit.competition.layout import FoldId, is_clutter
 from epic_kit.core.errors import EpicError
+from epic_kit.core.files import require_space, staging
 from epic_kit.core.progress import log, progress
-from epic_kit.core.staging import require_space, staging
 
 RELEASE = "https://github.com/Emognition/EPiC-2023-competition/releases/download/data-no-password"
 RETRY_WAITS_S = (1, 2, 4, 8)

@@ -15,8 +15,8 @@ from epic_kit.competition import synthesis
 from epic_kit.competition.layout import ANNOTATIONS, PHYSIOLOGY, FoldId
 from epic_kit.core.constants import DIMENSIONS, LABEL_STEP_MS
 from epic_kit.core.errors import EpicError
-from epic_kit.core.parallel import map_parallel
-from epic_kit.core.staging import require_space, staging
+from epic_kit.core.files import require_space, staging
+from epic_kit.core.parallel import in_parallel
 
 TEST_MS = 50_000
 SCORED_MS = (10_000, 40_000)
@@ -66,7 +66,7 @@ def simulate(out: Path | str, size: Literal["tiny", "full"] = "tiny", seed: int 
     with staging(out) as scratch:
         require_space(scratch, chosen.needs_bytes, f"the {size} set")
         study = _Study(scratch, chosen, seed)
-        map_parallel("Simulating", lambda trial: study.write(*trial), trials)
+        list(in_parallel(lambda trial: study.write(*trial), trials, "Simulating"))
         for name in ("labels", "data"):
             shutil.move(scratch / name, out / name)
 

@@ -12,7 +12,7 @@ from epic_kit.competition.load import load_recordings
 from epic_kit.core.clips import as_clips
 from epic_kit.core.constants import DEFAULT_RUN, DIMENSIONS, HIGHEST, LOWEST, NEUTRAL, Device
 from epic_kit.core.errors import EpicError
-from epic_kit.core.files import atomic, require_replaceable
+from epic_kit.core.files import output, require_writable
 from epic_kit.core.progress import progress
 from epic_kit.core.series import interpolate
 from epic_kit.evaluation.run import Run
@@ -73,7 +73,7 @@ def predict(
         frame.insert(0, "time", trial.time_ms)
         frame["gap"] = np.isnan(trial.inputs.at(trial.time_ms)).mean(1)
     for path, target in targets.items():
-        with atomic(target) as scratch:
+        with output(target) as scratch:
             frames[path].round(4).to_csv(scratch, index=False)
 
     scores = summarise(outcomes, settings).rmse.values()
@@ -96,5 +96,5 @@ def _targets(paths: Sequence[Path], out: Path) -> dict[Path, Path]:
     if count > 1:
         raise EpicError(f"{count} recordings are named {name}, and their predictions would share one file in {out}.")
     for target in targets.values():
-        require_replaceable(target, rb"time,valence,arousal,valence_sd,", "prediction")
+        require_writable(target, paths)
     return targets

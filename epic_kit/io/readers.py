@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from epic_kit.core.constants import DIMENSIONS
-from epic_kit.core.parallel import map_parallel
-from epic_kit.core.workers import Workers
+from epic_kit.core.parallel import in_parallel
 from epic_kit.io import cache
 from epic_kit.io.annotations import template_times, training_labels
 from epic_kit.io.header import FileFault
@@ -98,10 +96,7 @@ def read_all(jobs: Sequence[tuple[Path, Reader]]) -> list[Read | FileFault]:
         with locks.setdefault(name, threading.Lock()):
             entry = entries.get(name) or cache.retrieve(folder / name, mapped=reader.mapped)
             if entry is None:
-                if path.stat().st_size * len(jobs) > WORKER_BYTES:
-                    workers.call(_build, path, digest, reader, folder / name)
-                else:
-                    _build(path, digest, reader, folder / name)
+                _build(path, digest, reader, folder / name)
                 entry = cache.retrieve(folder / name, mapped=reader.mapped)
             if entry is None:
                 raise FileFault(str(path), None, f"its entry in the cache, {folder / name}, did not stay whole.")
@@ -116,7 +111,6 @@ def read_all(jobs: Sequence[tuple[Path, Reader]]) -> list[Read | FileFault]:
         except OSError as error:
             return FileFault(str(job[0]), None, f"cannot be read: {error.strerror}.")
 
-    with closing(Workers()) as workers:
-        results = map_parallel("Reading", attempt, jobs)
+    results = list(in_parallel(attempt, jobs, "Reading", processes=1))
     known.save()
     return results

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from epic_kit.core.errors import EpicError
-from epic_kit.core.files import atomic, require_replaceable
+from epic_kit.core.files import output, require_writable
 from epic_kit.io.recording import as_inputs, read_recording
 
 if TYPE_CHECKING:
@@ -25,9 +25,9 @@ def write_features(path: Path, out: Path) -> tuple[int, list[str]]:
     """Write `features(path)` as CSV, with gaps as empty cells. Returns the number of rows and the columns."""
     if out.is_dir():
         raise EpicError(f"{out} is a folder; name the CSV file to write.")
-    require_replaceable(out, rb"time,(heart_rate|gsr_tonic|breathing|temperature_change|emg_\w+_envelope)", "export")
+    require_writable(out, [path])
     frame = pl.DataFrame(_columns(path), nan_to_null=True)
-    with atomic(out) as scratch, scratch.open("wb") as file:
+    with output(out) as scratch, scratch.open("wb") as file:
         frame.write_csv(file)
     return len(frame), frame.columns
 

@@ -12,7 +12,7 @@ import pytest
 from epic_kit.competition import fetch as fetching
 from epic_kit.competition.fetch import fetch
 from epic_kit.core.errors import EpicError
-from epic_kit.core.staging import STAGING, staging
+from epic_kit.core.files import STAGING, staging
 
 NAME = "scenario_4_with_test.zip"
 FILE = "fold_0/train/physiology/sub_1_vid_2.csv"
