@@ -24,8 +24,10 @@ if TYPE_CHECKING:
     from epic_kit.io.tracks import features as features
     from epic_kit.jobs.training import train as train
     from epic_kit.reporting.page import report as report
+    from epic_kit.signals.extractor import Extractor as Extractor
 
 _MODULES = {
+    "Extractor": "signals.extractor",
     "Settings": "core.settings",
     "bench_kernels": "bench",
     "check": "competition.submission.check",

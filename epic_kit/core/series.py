@@ -1,5 +1,6 @@
 """Signals on a regular clock."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,12 +56,27 @@ class Signal:
     def end_ms(self) -> float:
         return self.start_ms + (len(self.values) - 1) * (1000 / self.rate_hz)
 
+    @property
+    def time_ms(self) -> np.ndarray:
+        return self.start_ms + np.arange(len(self.values)) * (1000 / self.rate_hz)
+
+    def covers(self, start_ms: float, rate_hz: float, steps: int) -> slice:
+        """The steps of another clock that lie within the signal, or within half a step or sample of its ends."""
+        reach = max(0.5, 0.5 * rate_hz / self.rate_hz) - 1e-3
+        first = math.ceil((self.start_ms - start_ms) * rate_hz / 1000 - reach)
+        last = math.floor((self.end_ms - start_ms) * rate_hz / 1000 + reach)
+        return slice(min(max(first, 0), steps), min(max(last + 1, 0), steps))
+
 
 @dataclass(frozen=True)
 class Recording:
     """Sensors that share a clock, each at its own rate and from its own start."""
 
     signals: dict[str, list[Signal]]  # by sensor, its stretches in order: a long pause starts a new one
+
+    @classmethod
+    def of(cls, series: Series) -> "Recording":
+        return cls({name: [Signal(series.start_ms, series.rate_hz, series[name])] for name in series.names})
 
     @property
     def start_ms(self) -> float:

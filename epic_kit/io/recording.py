@@ -7,7 +7,7 @@ import numpy as np
 
 from epic_kit.core.constants import SENSORS
 from epic_kit.core.errors import EpicError
-from epic_kit.core.series import Series
+from epic_kit.core.series import Recording, Series
 from epic_kit.io.clock import rate_of, regular_times, resample, step_of
 from epic_kit.io.table import read_table
 
@@ -40,7 +40,7 @@ def as_inputs(recording: Series, inputs: Inputs) -> Series:
     if inputs == "tracks":
         from epic_kit.signals.tracks import make_tracks
 
-        return make_tracks(recording)
+        return make_tracks(Recording.of(recording))
     if recording.rate_hz == RAW_HZ:
         return recording
     values, time_ms = recording.values, recording.time_ms

@@ -1,11 +1,12 @@
 """Heartbeats from ECG and from the pulse wave, and the tracks that follow from them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage, signal
-from sleepecg import detect_heartbeats
+import scipy
 
+from epic_kit.core.series import Signal
 from epic_kit.signals.sensor import Sensor, band, between_events, unbroken_intervals
 
 SHORTEST_S, LONGEST_S = 0.27, 2.0  # 220 and 30 beats a minute
@@ -31,12 +32,33 @@ class Beats:
     def variability_ms(self) -> np.ndarray:
         """The root mean square of successive differences (RMSSD) over about ten beats."""
         squares = np.diff(self.intervals_s, prepend=np.nan) ** 2
-        total = ndimage.convolve1d(np.nan_to_num(squares), np.ones(NEIGHBOURS), mode="constant")
-        count = ndimage.convolve1d(np.isfinite(squares) * 1.0, np.ones(NEIGHBOURS), mode="constant")
+        total = scipy.ndimage.convolve1d(np.nan_to_num(squares), np.ones(NEIGHBOURS), mode="constant")
+        count = scipy.ndimage.convolve1d(np.isfinite(squares) * 1.0, np.ones(NEIGHBOURS), mode="constant")
         return self.track(1000 * np.sqrt(total / np.where(count > 1, count, np.nan)))
 
 
+def tracks(signals: Mapping[str, Signal], time_ms: np.ndarray) -> dict[str, np.ndarray]:
+    sources = [ecg_beats(Sensor(signals["ecg"], time_ms))] if "ecg" in signals else []
+    of_pulse = {}
+    if "bvp" in signals:
+        pulse, amplitudes = pulse_beats(Sensor(signals["bvp"], time_ms))
+        of_pulse["pulse_amplitude"] = pulse.track(amplitudes)
+        if sources:
+            of_pulse["pulse_transit_ms"] = transit_ms(sources[0], pulse)
+        sources.append(pulse)
+    return {
+        "heart_rate_bpm": _first_known([beats.rate_bpm() for beats in sources]),
+        "heart_rate_variability_ms": _first_known([beats.variability_ms() for beats in sources]),
+    } | of_pulse
+
+
+def _first_known(tracks: list[np.ndarray]) -> np.ndarray:
+    return np.where(np.isnan(tracks[0]), tracks[-1], tracks[0])
+
+
 def ecg_beats(ecg: Sensor) -> Beats:
+    from sleepecg import detect_heartbeats
+
     wave, rate_hz = ecg.decimated(200)
     if not _usable(ecg, wave, rate_hz, ECG_LOWEST_HZ):
         return _no_beats(ecg)
@@ -62,10 +84,10 @@ def pulse_beats(bvp: Sensor) -> tuple[Beats, np.ndarray]:
     wave, rate_hz = bvp.decimated(100)
     if not _usable(bvp, wave, rate_hz, BVP_LOWEST_HZ):
         return _no_beats(bvp), np.empty(0)
-    pulse = band(ndimage.median_filter(wave, 2 * round(0.02 * rate_hz) + 1), rate_hz, 0.5, 6)
+    pulse = band(scipy.ndimage.median_filter(wave, 2 * round(0.02 * rate_hz) + 1), rate_hz, 0.5, 6)
     rise = np.gradient(pulse)
-    steepest = ndimage.maximum_filter1d(rise, round(LONGEST_S * rate_hz))
-    peaks, _ = signal.find_peaks(rise, height=0.55 * steepest, distance=SHORTEST_S * rate_hz)
+    steepest = scipy.ndimage.maximum_filter1d(rise, round(LONGEST_S * rate_hz))
+    peaks, _ = scipy.signal.find_peaks(rise, height=0.55 * steepest, distance=SHORTEST_S * rate_hz)
     likeness = _likeness(_around(rise, peaks, round(0.5 * rate_hz)))
     beats = _trusted(bvp, rise, rate_hz, peaks, (likeness > 0.7) & (_local_median(likeness) > 0.85))
     return beats, (np.maximum.reduceat(pulse, peaks) - np.minimum.reduceat(pulse, peaks))[:-1]
@@ -74,6 +96,7 @@ def pulse_beats(bvp: Sensor) -> tuple[Beats, np.ndarray]:
 def transit_ms(heart: Beats, pulse: Beats) -> np.ndarray:
     """The delay from each heartbeat to the pulse that it sends."""
     arrivals_s = np.append(pulse.time_s[:-1][np.isfinite(pulse.intervals_s)], np.inf)
+    arrivals_s += heart.sensor.time_s[0] - pulse.sensor.time_s[0]
     sent_s = heart.time_s[:-1]
     delay_s = arrivals_s[np.searchsorted(arrivals_s, sent_s)] - sent_s
     return heart.track(np.where(delay_s < heart.intervals_s, 1000 * delay_s, np.nan))
@@ -125,5 +148,5 @@ def _trusted(sensor: Sensor, wave: np.ndarray, rate_hz: float, peaks: np.ndarray
     intervals_s = unbroken_intervals(sensor, time_s)
     regular = np.abs(intervals_s / _local_median(np.diff(time_s)) - 1) < IRREGULAR
     trusted = good[1:] & good[:-1] & regular & (intervals_s > SHORTEST_S) & (intervals_s < LONGEST_S)
-    trusted = ndimage.binary_opening(trusted, np.ones(FEWEST_INTERVALS))
+    trusted = scipy.ndimage.binary_opening(trusted, np.ones(FEWEST_INTERVALS))
     return Beats(sensor, time_s, np.where(trusted, intervals_s, np.nan))

@@ -3,9 +3,12 @@
 from functools import cache, cached_property
 
 import numpy as np
-from scipy import signal
+import scipy  # which loads its parts when first used
+
+from epic_kit.core.series import Signal
 
 TRACK_HZ = 5.0
+STEP_MS = 1000 / TRACK_HZ
 FLAT_S = 10.0  # a living body never holds a sensor still for this long
 MOSTLY = 0.5  # a step with more than this share of its samples missing is a gap
 
@@ -13,28 +16,24 @@ MOSTLY = 0.5  # a step with more than this share of its samples missing is a gap
 class Sensor:
     """Samples with empty and stuck stretches bridged by lines, so that filters can run. `missing` remembers where."""
 
-    def __init__(self, values: np.ndarray, rate_hz: float, flat_s: float = FLAT_S) -> None:
-        self.rate_hz = rate_hz
-        self.steps = int((len(values) - 1) * TRACK_HZ / rate_hz + 1e-6) + 1
-        self.values = values = np.ascontiguousarray(values)
-        self.missing = ~np.isfinite(values) | _stuck(values, flat_s * rate_hz)
+    def __init__(self, signal: Signal, time_ms: np.ndarray, flat_s: float = FLAT_S) -> None:
+        self.rate_hz = rate_hz = signal.rate_hz
+        self.steps = len(time_ms)
+        self.time_s = (time_ms - signal.start_ms) / 1000
+        self.values = values = np.ascontiguousarray(signal.values)
+        self.missing = ~np.isfinite(values) | (_stuck(values, flat_s * rate_hz) if flat_s else False)
         if self.missing.any():
             present = np.flatnonzero(~self.missing)
             self.values = (
                 np.interp(np.arange(len(values)), present, values[present]) if len(present) else np.zeros(len(values))
             )
 
-    @cached_property
-    def time_s(self) -> np.ndarray:
-        """The times of the track's steps, from the recording's start."""
-        return np.arange(self.steps) / TRACK_HZ
-
     def per_step(self, samples: np.ndarray) -> np.ndarray:
         """Average anything that has one value per sample around each step of the track."""
         if self.rate_hz < 2 * TRACK_HZ:
             return np.interp(self.time_s, np.arange(len(samples)) / self.rate_hz, samples)
-        starts = np.ceil((np.arange(self.steps) - 0.5) * (self.rate_hz / TRACK_HZ) - 1e-6).astype(int).clip(0)
-        return np.add.reduceat(samples, starts, dtype=float) / np.diff(starts, append=len(samples))
+        starts = np.ceil((self.time_s - 0.5 / TRACK_HZ) * self.rate_hz - 1e-6).astype(int).clip(0, len(samples) - 1)
+        return np.add.reduceat(samples, starts, dtype=float) / np.diff(starts, append=len(samples)).clip(1)
 
     @cached_property
     def level(self) -> np.ndarray:
@@ -69,8 +68,10 @@ def _stuck(values: np.ndarray, samples: float) -> np.ndarray:
 def _butterworth(rate_hz: float, low_hz: float, high_hz: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The filter's numerator and denominator, and its state after a long input of 1."""
     high_hz = min(high_hz, 0.45 * rate_hz)
-    b, a = signal.butter(2, (low_hz, high_hz) if low_hz else high_hz, "bandpass" if low_hz else "lowpass", fs=rate_hz)
-    return b, a, signal.lfilter_zi(b, a)
+    b, a = scipy.signal.butter(
+        2, (low_hz, high_hz) if low_hz else high_hz, "bandpass" if low_hz else "lowpass", fs=rate_hz
+    )
+    return b, a, scipy.signal.lfilter_zi(b, a)
 
 
 def band(values: np.ndarray, rate_hz: float, low_hz: float, high_hz: float) -> np.ndarray:
@@ -82,7 +83,7 @@ def band(values: np.ndarray, rate_hz: float, low_hz: float, high_hz: float) -> n
     settling = min(int(3 * rate_hz / (low_hz or high_hz)), len(values) - 1)
     wave = np.pad(values, settling, "reflect", reflect_type="odd")
     for _ in range(2):
-        wave = signal.lfilter(b, a, wave, zi=steady * wave[0])[0][::-1]
+        wave = scipy.signal.lfilter(b, a, wave, zi=steady * wave[0])[0][::-1]
     return wave[settling : settling + len(values)]
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from epic_kit.core.constants import SENSORS
-from epic_kit.core.series import Series
+from epic_kit.core.series import Recording, Series
 from epic_kit.signals.tracks import make_tracks
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -37,7 +37,9 @@ def body(time):
 
 
 def tracks_of(rate=1000, **sensors):
-    tracks = make_tracks(Series(0.0, rate, tuple(sensors), np.stack([*sensors.values()], 1, dtype=np.float32)))
+    tracks = make_tracks(
+        Recording.of(Series(0.0, rate, tuple(sensors), np.stack([*sensors.values()], 1, dtype=np.float32)))
+    )
     assert not np.isinf(tracks.values).any()
     return pd.DataFrame(tracks.values, tracks.time_ms / 1000, list(tracks.names))
 
