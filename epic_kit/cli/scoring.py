@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from epic_kit.cli.common import DEFAULT_DATA, DataOption, ScenarioOption, print_table, scenario_number
+from epic_kit.cli.common import DEFAULT_DATA, DataOption, FoldOption, ScenarioOption, print_table, scenario_number
 
 if TYPE_CHECKING:
     from epic_kit.competition.submission.score import Comparison, Score
@@ -19,6 +19,7 @@ def check(
     submission: Annotated[Path | None, typer.Argument(help="A zip or a folder. Leave out to check the data.")] = None,
     data: DataOption = DEFAULT_DATA,
     scenario: ScenarioOption = "all",
+    fold: FoldOption = None,
 ) -> None:
     """List every fault of a submission, or of the data folder itself.
 
@@ -27,14 +28,14 @@ def check(
     if submission is None:
         from epic_kit.competition.survey import survey
 
-        found = survey(data, scenario_number(scenario))
+        found = survey(data, scenario_number(scenario), fold)
         _print_survey(data, found)
         _conclude(data, found.faults, "no faults")
         return
 
     from epic_kit.competition.submission.check import check
 
-    result = check(submission, data, scenario_number(scenario))
+    result = check(submission, data, scenario_number(scenario), fold)
     for warning in result.warnings:
         typer.echo(f"Warning: {warning}")
     scenarios = f"scenario{'s' * (len(result.scenarios) > 1)} {', '.join(map(str, result.scenarios))}"
@@ -47,6 +48,7 @@ def score(
     labels: Annotated[Path, typer.Option(help="The folder of filled test annotations, in the EPiC layout.")],
     against: Annotated[Path | None, typer.Option(help="A second submission: say whether the two differ.")] = None,
     scenario: ScenarioOption = "all",
+    fold: FoldOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with the score of every file.")] = False,
 ) -> None:
     """Give a submission's official RMSE beside the constant 5, with CCC and a 95% interval.
@@ -55,8 +57,8 @@ def score(
     """
     from epic_kit.competition.submission.score import Comparison, compare, score
 
-    only = scenario_number(scenario)
-    result = score(submission, labels, only) if against is None else compare(submission, against, labels, only)
+    only = scenario_number(scenario), fold
+    result = score(submission, labels, *only) if against is None else compare(submission, against, labels, *only)
     if as_json:
         typer.echo(result.to_json())
     elif isinstance(result, Comparison):

@@ -10,7 +10,7 @@ from pathlib import Path, PureWindowsPath
 
 import requests
 
-from epic_kit.competition.layout import FoldId, is_clutter
+from epic_kit.competition.layout import PHYSIOLOGY, FoldId, is_clutter, parse_name
 from epic_kit.core.errors import EpicError
 from epic_kit.core.files import require_space, staging
 from epic_kit.core.progress import log, progress
@@ -19,7 +19,7 @@ RELEASE = "https://github.com/Emognition/EPiC-2023-competition/releases/download
 RETRY_WAITS_S = (1, 2, 4, 8)
 TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
 TIMEOUT_S = 30
-CHUNK_BYTES = 1 << 16
+CHUNK_BYTES = 1 << 14  # a cut loses the unfinished chunk
 
 
 def fetch(data: Path | str, scenarios: Sequence[int] | None = None, source: str | Path | None = None) -> list[Path]:
@@ -33,33 +33,44 @@ def fetch(data: Path | str, scenarios: Sequence[int] | None = None, source: str 
         raise EpicError(f"{source} is neither a folder nor an http or https address.")
     targets = [data / FoldId.parse(f"scenario_{number}").path for number in scenarios or (1, 2, 3, 4)]
     for target in targets:
-        if target.exists() and any(target.iterdir()):
+        if any(parse_name(path.name) for path in target.glob(f"**/{PHYSIOLOGY}/*")):
             log.info("%s is already there.", target)
             continue
         name = f"{target.name}_with_test.zip"
         origin = f"{source.rstrip('/')}/{name}" if remote else str(Path(source, name))
         if not remote and not Path(origin).is_file():
             raise EpicError(f"{source} has no {name}.")
-        with staging(data) as scratch:
+        with staging(target.resolve().parent) as scratch:
             if remote:
                 _download(origin, scratch / name)
             try:
                 _unpack(scratch / name if remote else Path(origin), scratch / target.name)
             except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, EpicError) as error:
                 raise EpicError(f"Cannot unpack {origin}: {error}") from None
-            if target.exists():
-                target.rmdir()
-            (scratch / target.name).rename(target)
+            _move_into_place(scratch / target.name, target.resolve())
         log.info("Unpacked %s.", target)
     return targets
 
 
+def _move_into_place(unpacked: Path, target: Path) -> None:
+    """Whatever lay in `target`, such as a note or a .DS_Store, is still there afterwards."""
+    if target.exists():
+        shutil.copytree(target, unpacked, symlinks=True, dirs_exist_ok=True)
+        target.rename(unpacked.with_name("replaced"))
+    unpacked.rename(target)
+
+
 def _download(url: str, path: Path) -> None:
-    for wait_s in (*RETRY_WAITS_S, None):
+    """Try again for as long as the tries get further, and a few times when they do not."""
+    waits_s, furthest = iter(RETRY_WAITS_S), 0
+    while True:
         try:
             _download_once(url, path)
             return
         except requests.RequestException as error:
+            if path.exists() and path.stat().st_size > furthest:
+                waits_s, furthest = iter(RETRY_WAITS_S), path.stat().st_size
+            wait_s = next(waits_s, None)
             transient = (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError)
             status = error.response.status_code if error.response is not None else None
             if wait_s is None or not (isinstance(error, transient) or status in TRANSIENT_STATUSES):

@@ -34,6 +34,10 @@ class FoldId:
             raise EpicError(f"{path!r} does not name a fold; expected the like of scenario_1 or scenario_2/fold_3.")
         return cls(int(match[1]), None if match[2] is None else int(match[2]))
 
+    def is_among(self, scenario: int | None, fold: int | None) -> bool:
+        """Whether --scenario and --fold choose it. None means all."""
+        return scenario in (None, self.scenario) and fold in (None, self.fold)
+
     def __lt__(self, other: "FoldId") -> bool:
         return (self.scenario, self.fold is not None, self.fold) < (other.scenario, other.fold is not None, other.fold)
 
@@ -79,7 +83,7 @@ def list_trials(folder: Path) -> tuple[dict[tuple[int, int], Path], list[str]]:
     return dict(sorted(trials.items())), faults
 
 
-def find_folds(data: Path, scenario: int | None = None, fold: int | None = None) -> list[Fold]:
+def find_folds(data: Path | str, scenario: int | None = None, fold: int | None = None) -> list[Fold]:
     """The folds under `data`, in order. None means all that are present."""
     folds = _discover(Path(data), physiology=True)
     if not folds:
@@ -90,16 +94,16 @@ def find_folds(data: Path, scenario: int | None = None, fold: int | None = None)
     return _select(data, folds, scenario, fold)
 
 
-def find_label_folds(labels: Path, scenario: int | None = None) -> list[Fold]:
+def find_label_folds(labels: Path | str, scenario: int | None = None, fold: int | None = None) -> list[Fold]:
     """The folds under a folder of test labels, which needs no physiology."""
     folds = _discover(Path(labels), physiology=False)
     if not folds:
         raise EpicError(f"No labels in {labels}: expected the like of scenario_2/fold_0/test/annotations.")
-    return _select(labels, folds, scenario, None)
+    return _select(labels, folds, scenario, fold)
 
 
-def _select(root: Path, folds: list[Fold], scenario: int | None, fold: int | None) -> list[Fold]:
-    chosen = [f for f in folds if scenario in (None, f.id.scenario) and fold in (None, f.id.fold)]
+def _select(root: Path | str, folds: list[Fold], scenario: int | None, fold: int | None) -> list[Fold]:
+    chosen = [f for f in folds if f.id.is_among(scenario, fold)]
     if not chosen:
         wanted = f"fold_{fold}" if scenario is None else FoldId(scenario, fold).path
         raise EpicError(f"{root} has no {wanted}. It has {', '.join(f.id.path for f in folds)}.")

@@ -32,9 +32,9 @@ class Survey:
         return not self.faults
 
 
-def survey(data: Path | str, scenario: int | None = None) -> Survey:
+def survey(data: Path | str, scenario: int | None = None, fold: int | None = None) -> Survey:
     """Read every file as training would, and collect the faults instead of stopping at the first."""
-    folds = find_folds(Path(data), scenario)
+    folds = find_folds(data, scenario, fold)
     pairs, faults = read_pairs(folds, recording_reader(None, ()))
     gaps: dict[str, list[float]] = {}
     for entry in (pair.recording.entry for pair in pairs):

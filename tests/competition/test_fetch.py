@@ -88,10 +88,25 @@ def test_a_failed_download_is_tried_again_from_where_it_stopped(server, target, 
 
 @pytest.mark.parametrize(("mishaps", "tries"), [([404], 1), ([500] * 3, 3), (["cut"] * 3, 3)])
 def test_giving_up_leaves_nothing(server, target, mishaps, tries):
-    server.mishaps = list(mishaps)
+    server.mishaps, server.ranges = list(mishaps), False
     with pytest.raises(EpicError, match=f"Cannot download {server.url}{NAME}"):
         fetch(target, [4], server.url)
     assert len(server.starts) == tries and not list(target.iterdir())
+
+
+def test_a_download_that_gets_further_is_not_given_up(server, target):
+    server.mishaps = ["cut", 503] * 4
+    fetch(target, [4], server.url)
+    assert files(target) == {f"scenario_4/{FILE}": TEXT} and len(server.starts) == 9
+
+
+def test_a_folder_without_recordings_is_filled_and_keeps_what_it_held(server, target):
+    held = {"scenario_4/.DS_Store": "x", "scenario_4/notes.txt": "mine", "scenario_4/fold_0/Thumbs.db": "y"}
+    for name, text in held.items():
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        (target / name).write_text(text)
+    fetch(target, [4], server.url)
+    assert files(target) == held | {f"scenario_4/{FILE}": TEXT}
 
 
 BAD_ZIPS = {

@@ -1,5 +1,6 @@
 """A submission's name and paths, and reading one, as a zip or a folder, in place."""
 
+import io
 import re
 import zipfile
 import zlib
@@ -57,6 +58,14 @@ class Archive:
     read: Callable[[str], bytes]
 
 
+class _LimitedReader(io.BufferedReader):
+    """zipfile reads a zip's directory in one piece, so this refuses millions of entries before they are parsed."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        _limit(Path(self.name), "its directory has", size or 0, MAX_FILE_BYTES + 1, "bytes")
+        return super().read(size)
+
+
 @contextmanager
 def open_archive(submission: Path) -> Iterator[Archive]:
     """Open a zip, a folder that holds `results`, or that folder itself. Nothing is unpacked to disk."""
@@ -66,12 +75,8 @@ def open_archive(submission: Path) -> Iterator[Archive]:
     if not submission.exists():
         raise EpicError(f"{submission}: no such zip or folder.")
     _limit(submission, "it has", submission.stat().st_size, MAX_TOTAL_BYTES, "bytes")
-    with submission.open("rb") as file:
+    with _LimitedReader(submission.open("rb", buffering=0)) as file:
         try:
-            # The closing record gives the count before a directory of millions of entries is parsed.
-            if closing := zipfile._EndRecData(file):  # type: ignore[attr-defined]
-                _limit(submission, "it has", closing[4], MAX_ENTRIES, "entries")
-                _limit(submission, "its directory has", closing[5], MAX_FILE_BYTES, "bytes")
             archive = zipfile.ZipFile(file)
         except _DAMAGE as error:
             raise EpicError(f"{submission}: not a zip file, or a damaged one ({error}).") from None

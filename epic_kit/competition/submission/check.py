@@ -10,8 +10,6 @@ from epic_kit.competition.submission.archive import Key, name_faults
 from epic_kit.competition.submission.contents import read_contents
 from epic_kit.competition.submission.references import read_templates
 
-SCENARIOS = {1, 2, 3, 4}
-
 
 @dataclass(frozen=True)
 class Check:
@@ -25,17 +23,19 @@ class Check:
         return not self.faults
 
 
-def check(submission: Path | str, data: Path | str, scenario: int | None = None) -> Check:
-    """Find every fault of a zip or folder against the templates in `data`, or those of one scenario."""
+def check(submission: Path | str, data: Path | str, scenario: int | None = None, fold: int | None = None) -> Check:
+    """Find every fault of a zip or folder against the templates in `data`, or those of one scenario or fold."""
     submission = Path(submission)
-    found = check_contents(submission, read_templates(Path(data), scenario), only=scenario)
+    found = check_contents(submission, read_templates(data, scenario, fold), scenario, fold)
     named = [] if submission.is_dir() else name_faults(submission.name)
     return Check(found.files, found.scenarios, named + found.faults, found.warnings)
 
 
-def check_contents(submission: Path, templates: Mapping[Key, np.ndarray], only: int | None = None) -> Check:
-    """Check all but the name against `templates`, a mapping to times. With `only`, other scenarios may be there."""
-    contents = read_contents(submission, templates, ignore=() if only is None else SCENARIOS - {only})
+def check_contents(
+    submission: Path, templates: Mapping[Key, np.ndarray], scenario: int | None = None, fold: int | None = None
+) -> Check:
+    """Check all but the name against `templates`, a mapping to times. Other scenarios and folds may be there."""
+    contents = read_contents(submission, templates, lambda fold_id: not fold_id.is_among(scenario, fold))
     warnings = []
     if contents.not_plain:
         warnings.append(

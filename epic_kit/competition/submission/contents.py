@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from epic_kit.io.annotations import off_scale
 from epic_kit.io.header import TIME, FileFault
 from epic_kit.io.table import Table, read_tables
 
+_FOLD = re.compile(r"(scenario_[1-4](?:/fold_(?:0|[1-9][0-9]*))?)/[^/]+/[^/]+/[^/]+$")
 LISTED_PER_FOLD = 12  # more missing or unknown files than this in one folder make one fault
 
 
@@ -29,8 +30,10 @@ class Contents:
     hidden: list[str] = field(default_factory=list)  # CSV files that an operating system left under `results`
 
 
-def read_contents(submission: Path, templates: Mapping[Key, np.ndarray], ignore: Collection[int] = ()) -> Contents:
-    """Read the predictions for `templates`, a mapping to times. Files of the scenarios in `ignore` are not stray."""
+def read_contents(
+    submission: Path, templates: Mapping[Key, np.ndarray], ignore: Callable[[FoldId], bool] = lambda _: False
+) -> Contents:
+    """Read the predictions for `templates`, a mapping to times. Files of folds to `ignore` are not stray."""
     contents = Contents()
     with open_archive(Path(submission)) as archive:
         keys = {name: key for key, name in _locate(archive, templates, ignore, contents).items()}
@@ -58,7 +61,9 @@ def _readable(archive: Archive, names: Iterable[str], contents: Contents) -> Ite
             contents.unusable.append(str(fault))
 
 
-def _locate(archive: Archive, keys: Collection[Key], ignore: Collection[int], contents: Contents) -> dict[Key, str]:
+def _locate(
+    archive: Archive, keys: Collection[Key], ignore: Callable[[FoldId], bool], contents: Contents
+) -> dict[Key, str]:
     """Each template's file. A mistake in every path is one fault, and the files are still looked at."""
     stored: dict[str, list[str]] = defaultdict(list)
     for name in archive.names:
@@ -75,7 +80,8 @@ def _locate(archive: Archive, keys: Collection[Key], ignore: Collection[int], co
     found = {key: path for key, path in expected.items() if path in stored}
     contents.unusable += _missing(keys, found)
     contents.unusable += [f"{path}: the zip holds it more than once." for path in found.values() if stored[path][1:]]
-    ignored = tuple(f"{top}{FoldId(scenario)}/" for scenario in ignore)
+    folds = {match[1] for path in stored if (match := _FOLD.match(path.removeprefix(top)))}
+    ignored = tuple(f"{top}{fold}/" for fold in folds if ignore(FoldId.parse(fold)))
     stray = {path for path in stored if path.startswith(top) and not path.startswith(ignored)} - set(found.values())
     contents.irregular += _stray(stray, [path for key, path in expected.items() if key not in found])
     return {key: stored[path][0] for key, path in found.items()}

@@ -17,13 +17,13 @@ Ratings = dict[Key, tuple[np.ndarray, np.ndarray]]  # times [rows], and valence 
 Parsed = TypeVar("Parsed")
 
 
-def read_templates(data: Path, scenario: int | None = None) -> dict[Key, np.ndarray]:
-    return _read(find_folds(data, scenario), (), template_times)
+def read_templates(data: Path | str, scenario: int | None = None, fold: int | None = None) -> dict[Key, np.ndarray]:
+    return _read(find_folds(data, scenario, fold), (), template_times)
 
 
-def read_labels(labels: Path, scenario: int | None = None) -> Ratings:
+def read_labels(labels: Path | str, scenario: int | None = None, fold: int | None = None) -> Ratings:
     """The filled test annotations under `labels`."""
-    return _read(find_label_folds(labels, scenario), DIMENSIONS, true_labels)
+    return _read(find_label_folds(labels, scenario, fold), DIMENSIONS, true_labels)
 
 
 def _read(folds: Sequence[Fold], columns: Sequence[str], convert: Callable[[Table], Parsed]) -> dict[Key, Parsed]:

@@ -3,13 +3,14 @@
 import json
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from epic_kit.competition.layout import FoldId, parse_name
-from epic_kit.competition.submission import metric
+from epic_kit.competition.submission import frames, metric
 from epic_kit.competition.submission.archive import template_path
 from epic_kit.competition.submission.contents import read_contents
 from epic_kit.competition.submission.references import Ratings, read_labels
@@ -19,6 +20,8 @@ from epic_kit.core.progress import log
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    Scored = Path | str | pd.DataFrame
 
 __all__ = ["Comparison", "Difference", "Row", "Score", "compare", "read_labels", "score", "score_predictions"]
 
@@ -112,14 +115,19 @@ class Comparison:
         return json.dumps(both | {"comparison": comparison})
 
 
-def score(submission: Path | str, labels: Path | str, scenario: int | None = None) -> Score:
-    """Score a zip or folder on every file in `labels`, or on those of one scenario. Never on fewer."""
-    return _score_submission(submission, read_labels(Path(labels), scenario))
+def score(submission: "Scored", labels: "Scored", scenario: int | None = None, fold: int | None = None) -> Score:
+    """Score predictions on every file in `labels`, or on those of one scenario or fold. Never on fewer.
+
+    Either is a path or a data frame with the columns task, subject, stimulus, time, valence and arousal.
+    """
+    return _score_submission(submission, _truth(labels, submission, scenario, fold))
 
 
-def compare(a: Path | str, b: Path | str, labels: Path | str, scenario: int | None = None) -> Comparison:
+def compare(
+    a: "Scored", b: "Scored", labels: "Scored", scenario: int | None = None, fold: int | None = None
+) -> Comparison:
     """Whether two submissions differ by more than the choice of subjects would explain."""
-    truth = read_labels(Path(labels), scenario)
+    truth = _truth(labels, a, scenario, fold)
     first, second = _score_submission(a, truth), _score_submission(b, truth)
     both = first.columns | {"against": second.columns["rmse"]}
     scenarios = [_difference(n, metric.select(both, scenario=n)) for n in np.unique(both["scenario"]).tolist()]
@@ -155,7 +163,15 @@ def score_predictions(predictions: Ratings, labels: Ratings) -> Score:
     )
 
 
-def _score_submission(submission: Path | str, labels: Ratings) -> Score:
+def _truth(labels: "Scored", submission: "Scored", scenario: int | None, fold: int | None) -> Ratings:
+    if isinstance(labels, str | PathLike):
+        return read_labels(labels, scenario, fold)
+    return frames.labels_of(labels, submission, scenario, fold)
+
+
+def _score_submission(submission: "Scored", labels: Ratings) -> Score:
+    if not isinstance(submission, str | PathLike):
+        return score_predictions(frames.predictions_of(submission, labels), labels)
     contents = read_contents(Path(submission), {key: time_ms for key, (time_ms, _) in labels.items()})
     if faults := contents.unusable:
         more = [f"... and {len(faults) - SHOWN_FAULTS} more; `epic check` lists them all."] * (

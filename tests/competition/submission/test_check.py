@@ -136,3 +136,14 @@ def test_limits_refuse_before_anything_is_unpacked(contest, files, monkeypatch, 
     monkeypatch.delattr(zipfile.ZipFile, "open")
     with pytest.raises(EpicError, match=f"{message}.*the limit is {value:,}"):
         check(path, contest.folder)
+
+
+def test_one_fold_is_checked_alone(contest, files):
+    path = contest.zip({name: text for name, text in files.items() if "fold_0/test/annotations/sub_0" not in name})
+    assert check(path, contest.folder, 2, fold=1).ok and len(check(path, contest.folder, 2, fold=0).faults) == 2
+
+
+def test_a_huge_directory_is_refused_before_it_is_parsed(contest, files, monkeypatch):
+    monkeypatch.setattr(archive, "MAX_FILE_BYTES", 1000)
+    with pytest.raises(EpicError, match="its directory has"):
+        check(contest.zip(files), contest.folder)

@@ -137,3 +137,35 @@ def test_the_papers_entry_gets_the_organisers_scores(real_data):
     assert ours["constant_rmse"] == pytest.approx(1.338, abs=5e-4)
     for level in LEVELS:
         assert leaves(ours[level]) == pytest.approx(leaves(theirs[level]), abs=1e-6)
+
+
+def as_frame(ratings):
+    frames = [
+        pd.DataFrame(values, columns=["valence", "arousal"]).assign(
+            task=str(fold_id), subject=name.split("_")[1], stimulus=name.split("_")[3], time=time_ms
+        )
+        for (fold_id, name), (time_ms, values) in ratings.items()
+    ]
+    return pd.concat(frames).sample(frac=1, random_state=0)
+
+
+def test_data_frames_score_as_files_do(contest):
+    predictions = contest.shifted(lambda fold_id, _: SHIFTS[fold_id])
+    path, frame, labels = contest.zip(contest.files(predictions)), as_frame(predictions), as_frame(contest.labels)
+    for scored, truth in ((frame, str(contest.folder)), (frame, labels), (str(path), labels)):
+        assert score(scored, truth).rmse == pytest.approx(0.35)
+        assert score(scored, truth, 2, fold=1).rmse == pytest.approx(0.3)
+    assert score(path, contest.folder, 2, fold=0).rmse == pytest.approx(0.1)
+    bare, bare_labels = (each[each.task != "scenario_1"].drop(columns="task") for each in (frame, labels))
+    assert score(bare, contest.folder, 2).rmse == score(frame, bare_labels, 2).rmse == pytest.approx(0.2)
+    assert score(bare, bare_labels).rmse == pytest.approx((2 * 0.2 + 5 * 0.6) / 7 / 2)
+    for message, broken in {
+        "in both scenario_1 and scenario_2/fold_0": bare,
+        "more than once": frame.drop(columns="task"),
+        "no column stimulus": frame.drop(columns="stimulus"),
+        "no prediction for": frame[frame.subject != "3"],
+        "other times": frame[1:],
+        "must hold numbers": frame.assign(valence="high"),
+    }.items():
+        with pytest.raises(EpicError, match=message):
+            score(broken, contest.folder)
