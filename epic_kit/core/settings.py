@@ -30,6 +30,8 @@ class Settings(BaseModel):
     # Network
     tokens: Literal["patch", "channel"] = "patch"  # a patch of time steps, or one channel's whole series
     patch: int = Field(default=4, ge=1)  # time steps in a patch token
+    scales: int = Field(default=3, ge=1, le=3)  # a window is pooled by 1, 2 and 4; fewer drops the coarser scales
+    gaussian: bool = True  # a second encoder at each scale, on a fixed random transform of the tokens
     width: int = Field(default=32, ge=2)  # with channel tokens, of the Gaussian branch only
     layers: int = Field(default=2, ge=1)
     heads: int = Field(default=2, ge=1)

@@ -57,18 +57,20 @@ def check_embedding(windows: Tensor, embedding: Embedding, gain: Tensor) -> int:
     """Return the number of tokens at the finest scale."""
     check_rank("windows", windows, "M, B, L, C")
     check("windows", windows, windows.shape, gain, windows.dtype)
-    check_rank("weight", embedding.weight, "M, 3, K, D")
+    check_rank("weight", embedding.weight, "M, S, K, D")
     (members, _, steps, channels), size, width = windows.shape, embedding.weight.shape[2], gain.shape[2]
     if size % channels:
         raise ValueError(f"the embedding takes {size} values, which is no whole number of steps of {channels} inputs")
     if (embedding.frequency is None) != (embedding.phase is None):
         raise ValueError("frequency and phase go together")
-    tokens = token_counts(steps, size // channels)[0]
-    matrix, vector = [members, SCALES, size, width], [members, SCALES, width]
+    tokens, scales = token_counts(steps, size // channels)[0], gain.shape[1]
+    if scales > SCALES:
+        raise ValueError(f"a window has at most {SCALES} scales, not {scales}")
+    matrix, vector = [members, scales, size, width], [members, scales, width]
     for name, weight, shape in zip(
         embedding._fields, embedding, [matrix, vector, [tokens, width], matrix, vector], strict=True
     ):
         if weight is not None:
             check(name, weight, shape, gain)
-    check("gain", gain, [members * (1 if embedding.phase is None else 2), SCALES, width], gain)
+    check("gain", gain, [members * (1 if embedding.phase is None else 2), scales, width], gain)
     return tokens

@@ -117,7 +117,7 @@ def prepare(inputs: Sequence[Tensor]) -> tuple[tuple[Any, ...], tuple[int, ...]]
     """
     weight, bias, windows, position, *gaussian = inputs
     (members, batch, steps, channels), (size, width) = windows.shape, weight.shape[2:]
-    counts = token_counts(steps, size // channels)
+    counts = token_counts(steps, size // channels, weight.shape[1])
     patches = tuple(weight.new_empty(members, batch, count, size) for count in counts)
     xs = tuple(weight.new_empty(members * (2 if gaussian else 1), batch, count, width) for count in counts)
     tensors = windows, (weight, *gaussian[:1]), (bias, *gaussian[1:]), position, patches, xs

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from epic_kernels import arguments, library, reference, regimes
+from epic_kernels import arguments, cpu, library, reference, regimes
 from epic_kernels.weights import Attention, Embedding, Mlp
 
 ATTEND = {
@@ -53,11 +53,13 @@ def attention(qkv: Tensor, heads: int, *, backend: str = "auto") -> Tensor:
 def pool_attention(
     windows: Tensor, embedding: Embedding, weights: Attention, heads: int, *, backend: str = "auto"
 ) -> list[Tensor]:
-    """Pool windows [M, B, L, C], embed their patches and apply `attention_block`: three of [G, B, T, D]."""
+    """Pool windows [M, B, L, C], embed their patches and apply `attention_block`: [G, B, T, D] per scale."""
     arguments.check_weights(weights)
     width, tokens = weights.gain.shape[2], arguments.check_embedding(windows, embedding, weights.gain)
     arguments.check_heads(width, heads)
     if not _use_kernels(backend, weights.gain, regimes.shape_obstacle(tokens, width, heads)):
+        if ATTEND[backend] is reference.by_length and cpu.takes(windows, tokens, width, heads):
+            return cpu.attention_block(cpu.embed(windows, embedding), weights, heads)
         return reference.pool_attention(windows, embedding, weights, heads, ATTEND[backend])
     fixed = [x for x in (windows, *embedding[2:]) if x is not None]
     if any(x.requires_grad for x in fixed):  # the embedding kernel takes these as constants
@@ -78,6 +80,8 @@ def attention_block(tokens: Sequence[Tensor], weights: Attention, heads: int, *,
     shape = max([x.shape[2] for x in tokens]), weights.gain.shape[2], heads  # a generator would not compile
     arguments.check_heads(*shape[1:])
     if not _use_kernels(backend, weights.gain, regimes.shape_obstacle(*shape)):
+        if ATTEND[backend] is reference.by_length and cpu.takes(weights.gain, *shape):
+            return cpu.attention_block(tokens, weights, heads)
         return reference.attention_block(tokens, weights, heads, ATTEND[backend])
     resident = regimes.regime(*shape, mixed=tokens[0].dtype != weights.gain.dtype) == "resident"
     return (library.resident_attention if resident else library.wide_attention_block)([*weights, *tokens], heads)[0]

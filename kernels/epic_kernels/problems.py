@@ -59,17 +59,18 @@ class Problems:
         width: int,
         heads: int,
         gaussian: bool = True,
+        scales: int = SCALES,
     ) -> Problem:
         size = patch * inputs
         tensors = {
             "windows": self.random(members, batch, steps, inputs, dtype=torch.float32, fixed=True),
-            "weight": self.random(members, SCALES, size, width, spread=size**-0.5),
-            "bias": self.random(members, SCALES, width),
+            "weight": self.random(members, scales, size, width, spread=size**-0.5),
+            "bias": self.random(members, scales, width),
             "position": self.random(token_counts(steps, patch)[0], width, fixed=True),
-        } | self._attention(members * (1 + gaussian), SCALES, width)
+        } | self._attention(members * (1 + gaussian), scales, width)
         if gaussian:
-            tensors["frequency"] = self.random(members, SCALES, size, width, spread=size**-0.5, fixed=True)
-            tensors["phase"] = self.random(members, SCALES, width, fixed=True)
+            tensors["frequency"] = self.random(members, scales, size, width, spread=size**-0.5, fixed=True)
+            tensors["phase"] = self.random(members, scales, width, fixed=True)
 
         def call(t: Tensors, backend: str) -> list[Tensor]:
             embedding, weights = Embedding(*_some(t, Embedding._fields)), Attention(*_some(t, Attention._fields))

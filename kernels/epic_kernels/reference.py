@@ -1,4 +1,4 @@
-"""The PyTorch definition of every operator. It is also the back end on a CPU."""
+"""The PyTorch definition of every operator. With `cpu.py`, it is also the back end on a CPU."""
 
 from collections.abc import Callable, Sequence
 
@@ -22,13 +22,13 @@ def by_sdpa(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 
 def by_length(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """On a GPU (measured on an H100), plain matmuls beat every SDPA back end on short sequences."""
-    return by_matmul(q, k, v) if q.is_cuda and q.shape[-2] <= 64 else by_sdpa(q, k, v)
+    """Plain matmuls beat every SDPA back end on short sequences (measured on an H100 and on a CPU)."""
+    return by_matmul(q, k, v) if q.shape[-2] <= 64 else by_sdpa(q, k, v)
 
 
-def pool(windows: Tensor) -> list[Tensor]:
+def pool(windows: Tensor, scales: int = SCALES) -> list[Tensor]:
     flat = windows.reshape(-1, 1, *windows.shape[-2:])
-    coarse = [F.avg_pool2d(flat, (1 << scale, 1), ceil_mode=True) for scale in range(1, SCALES)]
+    coarse = [F.avg_pool2d(flat, (1 << scale, 1), ceil_mode=True) for scale in range(1, scales)]
     return [windows, *(x.reshape(*windows.shape[:-2], *x.shape[-2:]) for x in coarse)]
 
 
@@ -41,7 +41,7 @@ def patches(series: Tensor, size: int) -> Tensor:
 
 
 def embed(pooled: Sequence[Tensor], embedding: Embedding) -> list[Tensor]:
-    """Three of [M, B, L, C] to three of [G, B, T, D]."""
+    """Each scale's [M, B, L, C] to its [G, B, T, D]."""
     tokens = []
     for scale, (weight, bias) in enumerate(by_scale(embedding[:2])):
         cut = patches(pooled[scale].to(weight.dtype), weight.shape[1])
@@ -80,7 +80,7 @@ def attention_block(
 def pool_attention(
     windows: Tensor, embedding: Embedding, weights: Attention, heads: int, attend: Attend = by_length
 ) -> list[Tensor]:
-    return attention_block(embed(pool(windows), embedding), weights, heads, attend)
+    return attention_block(embed(pool(windows, weights.gain.shape[1]), embedding), weights, heads, attend)
 
 
 def mlp_block(tokens: Sequence[Tensor], weights: Mlp) -> list[Tensor]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-SCALES = 3  # a window is pooled by 1, 2 and 4
+SCALES = 3  # at most: a window is pooled by 1, 2 and 4
 NORM_EPSILON = 1e-6
 
 
@@ -18,11 +18,11 @@ class Embedding(NamedTuple):
     With the Gaussian pair, each member has a second group: `cos(patches @ frequency + phase) + position`.
     """
 
-    weight: Tensor  # [M, 3, K, D]
-    bias: Tensor  # [M, 3, D]
+    weight: Tensor  # [M, S, K, D]
+    bias: Tensor  # [M, S, D]
     position: Tensor  # [T of the finest scale, D]; coarser scales use its first rows
-    frequency: Tensor | None = None  # [M, 3, K, D]
-    phase: Tensor | None = None  # [M, 3, D]
+    frequency: Tensor | None = None  # [M, S, K, D]
+    phase: Tensor | None = None  # [M, S, D]
 
 
 class Attention(NamedTuple):
@@ -45,9 +45,9 @@ class Mlp(NamedTuple):
     down_bias: Tensor  # [G, S, D]
 
 
-def token_counts(steps: int, patch: int = 1) -> list[int]:
+def token_counts(steps: int, patch: int = 1, scales: int = SCALES) -> list[int]:
     """Tokens at each scale. A partial pooling window is a step, and a partial patch a token."""
-    return [-(-steps // (patch << scale)) for scale in range(SCALES)]
+    return [-(-steps // (patch << scale)) for scale in range(scales)]
 
 
 def by_scale(weights: tuple[Tensor, ...]) -> list[tuple[Tensor, ...]]:

@@ -6,6 +6,7 @@ from torch import nn
 
 import epic_kernels as ops
 from epic_kernels import reference
+from epic_kernels.accuracy import solve
 from epic_kernels.problems import Problems
 
 make = Problems("cpu", torch.float64)
@@ -25,7 +26,7 @@ def test_a_token_is_its_patch_embedded_in_each_branch():
     torch.testing.assert_close(tokens[1][2:, 0, 1], torch.stack([plain, gaussian.cos()]) + t["position"][1])
 
 
-@pytest.mark.parametrize("backend", ["sdpa", "matmul"])
+@pytest.mark.parametrize("backend", ["sdpa", "matmul", "torch"])
 def test_the_two_blocks_are_pytorchs_pre_norm_layer(backend):
     a, m = make.attention_block(2, 3, (5, 4), 12, 3).tensors, make.mlp_block(2, 3, (5, 4), 12, 7).tensors
     tokens = [a["tokens 0"], a["tokens 1"]]
@@ -50,3 +51,9 @@ def test_the_two_blocks_are_pytorchs_pre_norm_layer(backend):
     for group, scale in [(0, 1), (1, 0)]:
         layer.load_state_dict({name: x[group, scale] for name, x in weights.items()}, strict=False)
         torch.testing.assert_close(found[scale][group], layer(tokens[scale][group]))
+
+
+@pytest.mark.parametrize("steps", [16, 13])
+def test_the_cpus_order_of_work_gives_the_definitions_outputs_and_gradients(steps):
+    problem = make.pool_attention(2, 3, steps, 2, 2, 12, 3).map(torch.Tensor.double)
+    torch.testing.assert_close(solve(problem, "torch"), solve(problem, "matmul"))

@@ -6,6 +6,7 @@ import torch
 from epic_kit.core.settings import resolve_settings
 from epic_kit.models.transformer.backend import choose_backend
 from epic_kit.models.transformer.network import Network
+from epic_kit.models.transformer.parameters import compute_dtype
 from epic_kit.models.transformer.step import Stepper
 
 SMALL = {"layers": 1, "heads": 1, "mlp_width": 16, "head_width": 8, "steps": 4, "learning_rate": 0.002, "anchor": False}
@@ -16,8 +17,8 @@ PRESETS = {
 }
 
 
-def prepare(preset, backend, device):
-    settings = resolve_settings(preset, overrides=SMALL | PRESETS[preset][1])
+def prepare(preset, backend, device, **overrides):
+    settings = resolve_settings(preset, overrides=SMALL | PRESETS[preset][1] | overrides)
     windows = torch.randn(6, settings.window, 3, generator=torch.Generator().manual_seed(0)).to(device)
     network = Network(settings, 3, 2, [5], backend).to(device)
     stepper = Stepper(network, settings, lambda picks: (windows[picks], 1 + windows[picks][:, :, 0, :2]))
@@ -32,8 +33,8 @@ def train(stepper, device, steps):
 @pytest.mark.parametrize("dtype", [None, torch.float16], ids=["the device's own", "float16 copies, as a GPU keeps"])
 @pytest.mark.parametrize("preset", PRESETS)
 def test_both_back_ends_follow_the_same_loss(preset, dtype, device, monkeypatch):
-    if dtype:
-        monkeypatch.setattr("epic_kit.models.transformer.network.compute_dtype", lambda device: dtype)
+    for name in ("compute_dtype", "training_dtype"):
+        monkeypatch.setattr(f"epic_kit.models.transformer.network.{name}", lambda *_: dtype or compute_dtype(device))
     results = []
     for backend in ("torch", "triton"):
         settings, network, stepper, windows = prepare(preset, backend, device)
@@ -43,6 +44,20 @@ def test_both_back_ends_follow_the_same_loss(preset, dtype, device, monkeypatch)
     assert PRESETS[preset][0] in choose_backend("auto", "triton", settings, 3).reason
     assert losses[2] < losses[0]  # on the same windows
     tolerance = 0.05 if device.type == "cuda" else 0.01 if dtype else 1e-4
+    torch.testing.assert_close(*results, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize(("scales", "gaussian"), [(1, True), (2, False)])
+@pytest.mark.parametrize("preset", PRESETS)
+def test_fewer_encoders_predict_and_learn_alike_on_both_back_ends(preset, scales, gaussian, device):
+    results = []
+    for backend in ("torch", "triton"):
+        _, network, _, windows = prepare(preset, backend, device, scales=scales, gaussian=gaussian, layers=1)
+        predictions = network(windows[None, :2])
+        gradients = torch.autograd.grad(predictions.sum(), list(network.parameters()))
+        results.append((predictions, gradients))
+    assert network.hidden_weight.shape[1] == scales * (1 + gaussian) * (48 if preset == "paper" else 16)
+    tolerance = 0.05 if device.type == "cuda" else 1e-4
     torch.testing.assert_close(*results, rtol=tolerance, atol=tolerance)
 
 

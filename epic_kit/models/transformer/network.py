@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from epic_kit.core.settings import Settings
-from epic_kit.models.transformer.parameters import Initialiser, compute_dtype
+from epic_kit.models.transformer.parameters import Initialiser, compute_dtype, training_dtype
 from epic_kit.models.transformer.tokens import ChannelTokens, PatchTokens
 
 
 class Network(nn.Module):
-    """Three pooled scales, a plain and a Gaussian encoder on each, and a ReLU head on their concatenation.
+    """Up to three pooled scales, a plain and a Gaussian encoder on each, and a ReLU head on their concatenation.
 
     There is one member per seed, and every tensor of `state_dict()` has the member as its first dimension.
     """
@@ -44,13 +44,14 @@ class Network(nn.Module):
         return torch.baddbmm(self.output_bias[:, None], hidden.relu(), self.output_weight)
 
     def body_dtype(self) -> torch.dtype:
-        """What the encoders compute in. The head stays in float32; a network cast to another dtype keeps to that."""
-        head = self.output_weight
-        return compute_dtype(head.device) if head.dtype == torch.float32 else head.dtype
+        """What the encoders compute in. The head stays in float32; weights cast to another dtype keep to that."""
+        weight = next(self.body.parameters())
+        return compute_dtype(weight.device) if weight.dtype == torch.float32 else weight.dtype
 
     def working_parameters(self) -> dict[str, Tensor]:
-        """Each parameter as a new leaf in the dtype it is used in: a copy if that differs, else the same memory."""
-        dtype = self.body_dtype()
+        """Each parameter as a new leaf in the dtype it is trained in: a copy if that differs, else the same memory."""
+        head = self.output_weight
+        dtype = training_dtype(head.device, self.backend) if head.dtype == torch.float32 else head.dtype
         return {
             name: weight.detach().to(dtype if name.startswith("body.") else weight.dtype).requires_grad_()
             for name, weight in self.named_parameters()

@@ -5,12 +5,15 @@ from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 import epic_kernels as ops
+from epic_kernels.reference import ADAM_EPSILON
 from epic_kit.core.settings import Settings
 from epic_kit.models.transformer.network import Network
 
 BETAS = 0.9, 0.999
+REGISTER = 16  # float32 values in the widest register of a CPU
 
 
 def learning_rate_at(settings: Settings, step: int) -> float:
@@ -35,9 +38,14 @@ class AdamW:
             for moment in ("mean", "square")
         }
         self._rates = network.output_bias.new_zeros(5)
+        self._fused = self._rates.is_cpu and self._backend != "triton"
+        self._step: int | None = None
 
     def schedule(self, step: int | None) -> None:
         """Set the rates of step `step`. With None, `update` changes nothing."""
+        self._step = step
+        if self._fused:
+            return
         if step is None:
             self._rates.zero_()
             return
@@ -50,16 +58,54 @@ class AdamW:
     @torch.no_grad()
     def update(self, gradients: Sequence[Tensor]) -> None:
         """Apply the gradients of `working`, in its order."""
+        if self._fused:
+            return self._update_fused(dict(zip(self._weights, gradients, strict=True)))
         for (name, weight), gradient in zip(self._weights.items(), gradients, strict=True):
             mean, square = self.moments[f"mean.{name}"], self.moments[f"square.{name}"]
-            decay = name.endswith("_weight")  # not gains, shifts and biases
             copy = None if self.working[name].dtype == weight.dtype else self.working[name]
-            ops.adamw(weight, copy, gradient, mean, square, self._rates, decay, backend=self._backend)
+            ops.adamw(weight, copy, gradient, mean, square, self._rates, _decays(name), backend=self._backend)
+
+    def _update_fused(self, gradients: Mapping[str, Tensor]) -> None:
+        """On a CPU, PyTorch's own update makes one pass over each weight, where the operator's reference makes nine."""
+        if self._step is None:
+            return
+        for decay in (False, True):
+            names = [name for name in self._weights if _decays(name) == decay]
+            weights = _whole_registers([self._weights[name] for name in names])
+            adamw(
+                weights,
+                _whole_registers([gradients[name].to(weights[0].dtype).contiguous() for name in names]),
+                _whole_registers([self.moments[f"mean.{name}"] for name in names]),
+                _whole_registers([self.moments[f"square.{name}"] for name in names]),
+                max_exp_avg_sqs=[],
+                state_steps=list(torch.full([len(weights)], float(self._step))),
+                fused=True,
+                amsgrad=False,
+                beta1=BETAS[0],
+                beta2=BETAS[1],
+                lr=learning_rate_at(self._settings, self._step),
+                weight_decay=self._settings.weight_decay if decay else 0.0,
+                eps=ADAM_EPSILON,
+                maximize=False,
+            )
+        self._refresh_working()
+
+    def _refresh_working(self) -> None:
+        for name, weight in self._weights.items():
+            self.working[name].copy_(weight)
 
     @torch.no_grad()
     def restore(self, moments: Mapping[str, Tensor]) -> None:
         """Take up `moments` and the network's present weights, in place: a captured graph holds these addresses."""
         for name, moment in self.moments.items():
             moment.copy_(moments[name])
-        for name, weight in self._weights.items():
-            self.working[name].copy_(weight)
+        self._refresh_working()
+
+
+def _decays(name: str) -> bool:
+    return name.endswith("_weight")  # not gains, shifts and biases
+
+
+def _whole_registers(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Split by member what does not fill registers. The fused update rounds a tensor's last, odd values differently."""
+    return [part for x in tensors for part in (x.unbind() if x.numel() // len(x) % REGISTER else [x])]

@@ -13,7 +13,7 @@ from epic_kit.models.transformer.optimiser import AdamW, learning_rate_at
 
 __all__ = ["Batch", "Stepper", "capture", "learning_rate_at", "member_losses"]
 
-Batch = Callable[[Tensor], tuple[Tensor, Tensor]]  # picks [M, B] to windows [M, B, L, C] and targets [M, B, outputs]
+Batch = Callable[[Tensor], tuple[Tensor, Tensor]]  # picks [M, B, ...] to windows [M, B, L, C], targets [M, B, outputs]
 Result = TypeVar("Result")
 
 WARM_UP_RUNS = 2

@@ -1,4 +1,4 @@
-"""The two readings of what a token is. Each turns windows [M, B, L, C] into the six encoders' features [M, B, 6 D]."""
+"""The two readings of what a token is. Each turns windows [M, B, L, C] into the encoders' features [M, B, F]."""
 
 import torch
 from torch import Tensor, nn
@@ -12,25 +12,27 @@ from epic_kit.models.transformer.parameters import Initialiser
 class PatchTokens(nn.Module):
     """A token is a few time steps, embedded by a Linear in one branch and by the Gaussian transform in the other."""
 
-    frequency: Tensor
-    phase: Tensor
+    frequency: Tensor | None
+    phase: Tensor | None
     position: Tensor
 
     def __init__(self, new: Initialiser, settings: Settings, inputs: int, backend: str) -> None:
         super().__init__()
         size, width = settings.patch * inputs, settings.width
-        self.embedding_weight = new.matrix(ops.SCALES, size, width, fan_in=size)
-        self.embedding_bias = new.constant(ops.SCALES, width)
-        frequency, phase = new.gaussian_transform(ops.SCALES, size, width)
+        self.embedding_weight = new.matrix(settings.scales, size, width, fan_in=size)
+        self.embedding_bias = new.constant(settings.scales, width)
+        frequency, phase = new.gaussian_transform(settings.scales, size, width) if settings.gaussian else (None, None)
         self.register_buffer("frequency", frequency)
         self.register_buffer("phase", phase)
         tokens = ops.token_counts(settings.window, settings.patch)[0]
         self.register_buffer("position", sinusoids(tokens, width), persistent=False)
-        self.encoders = Encoders(new, settings, 2, ops.SCALES, width, backend)
+        self.encoders = Encoders(new, settings, 1 + settings.gaussian, settings.scales, width, backend)
 
     def forward(self, windows: Tensor, dtype: torch.dtype) -> Tensor:
         weights = self.embedding_weight, self.embedding_bias, self.position, self.frequency, self.phase
-        return self.encoders([windows], dtype, ops.Embedding(*(weight.to(dtype) for weight in weights)))
+        return self.encoders(
+            [windows], dtype, ops.Embedding(*(weight.to(dtype) for weight in weights if weight is not None))
+        )
 
 
 class ChannelTokens(nn.Module):
@@ -41,22 +43,22 @@ class ChannelTokens(nn.Module):
 
     def __init__(self, new: Initialiser, settings: Settings, backend: str) -> None:
         super().__init__()
-        self.backend = backend
-        lengths = ops.token_counts(settings.window)
-        for scale, length in enumerate(lengths):
+        self.backend, self.scales, self.gaussian = backend, settings.scales, settings.gaussian
+        lengths = ops.token_counts(settings.window, scales=settings.scales)
+        for scale, length in enumerate(lengths if settings.gaussian else []):
             frequency, phase = new.gaussian_transform(length, settings.width)
             self.register_buffer(f"frequency_{scale}", frequency)
             self.register_buffer(f"phase_{scale}", phase)
         # Encoders of equal width run as one batch.
-        widths = lengths + [settings.width] * ops.SCALES
+        widths = channel_widths(settings)
         self.batches = {width: [i for i, w in enumerate(widths) if w == width] for width in widths}
         self.encoders = nn.ModuleList(
             Encoders(new, settings, len(places), 1, width, backend) for width, places in self.batches.items()
         )
 
     def forward(self, windows: Tensor, dtype: torch.dtype) -> Tensor:
-        plain = [x.mT for x in ops.pool(windows, backend=self.backend)]  # [M, B, C, L]
-        tokens = plain + [self._gaussian(x, scale) for scale, x in enumerate(plain)]
+        plain = [x.mT for x in ops.pool(windows, backend=self.backend)[: self.scales]]  # [M, B, C, L]
+        tokens = plain + [self._gaussian(x, scale) for scale, x in enumerate(plain) if self.gaussian]
         features = [
             encoders([torch.stack([tokens[place] for place in places], 1).flatten(0, 1)], dtype)
             for encoders, places in zip(self.encoders, self.batches.values(), strict=True)
@@ -74,8 +76,14 @@ def sinusoids(tokens: int, width: int) -> Tensor:
     return torch.stack([angle.sin(), angle.cos()], -1).flatten(1)[:, :width].contiguous()
 
 
+def channel_widths(settings: Settings) -> list[int]:
+    """With channel tokens, the width of each encoder: the plain ones from fine to coarse, then the Gaussian ones."""
+    lengths = ops.token_counts(settings.window, scales=settings.scales)
+    return lengths + ([settings.width] * settings.scales if settings.gaussian else [])
+
+
 def encoder_shapes(settings: Settings, inputs: int) -> list[tuple[int, int]]:
     """The (longest sequence, width) of each batch of encoders."""
     if settings.tokens == "patch":
         return [(ops.token_counts(settings.window, settings.patch)[0], settings.width)]
-    return [(inputs, width) for width in dict.fromkeys([*ops.token_counts(settings.window), settings.width])]
+    return [(inputs, width) for width in dict.fromkeys(channel_widths(settings))]

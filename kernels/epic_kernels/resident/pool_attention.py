@@ -1,4 +1,4 @@
-"""The first layer in one launch: pool the raw window, embed it, add the position and attend, at three scales."""
+"""The first layer in one launch: pool the raw window, embed it, add the position and attend, at every scale."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,6 @@ from epic_kernels.pieces import locate, pick, whole_sequences
 from epic_kernels.resident import attention
 from epic_kernels.resident.attention import attend, head_sizes
 from epic_kernels.tiles import store_tile
-from epic_kernels.weights import SCALES
 
 
 @triton.jit(do_not_specialize=["batch"])
@@ -57,5 +56,6 @@ def forward(inputs: Sequence[Tensor], heads: int) -> tuple[list[Tensor], list[Te
 
 def backward(dys: Sequence[Tensor], inputs: Sequence[Tensor], saved: Sequence[Tensor], heads: int) -> list[Tensor]:
     """Gradients of the first six inputs; the others are data or fixed."""
-    gradients = attention.backward(dys, [*inputs[:4], *saved[SCALES:]], [], heads)
-    return gradients[:4] + linear_gradients(saved[:SCALES], gradients[4:], inputs[4], inputs[5])
+    scales = len(dys)
+    gradients = attention.backward(dys, [*inputs[:4], *saved[scales:]], [], heads)
+    return gradients[:4] + linear_gradients(saved[:scales], gradients[4:], inputs[4], inputs[5])

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from epic_kernels import embedding
 from epic_kernels.outer import linear_gradients
-from epic_kernels.weights import SCALES
 from epic_kernels.wide import fold, rows
 from epic_kernels.wide.attention_block import mix, mix_backward
 
@@ -61,7 +60,7 @@ def backward(dys: Sequence[Tensor], inputs: Sequence[Tensor], saved: Sequence[Te
     learned, position, *saved = saved
     d_gain, d_shift, d_qkv, d_out = gradients = [torch.empty_like(w) for w in inputs[:4]]
     dxs, d_terms, by_position, d_sums = [], [], [], []
-    for s in range(SCALES):
+    for s in range(len(dys)):
         x, patches, table, projected_table, factors, *kept = saved[8 * s : 8 * s + 8]
         d_projected = mix_backward(dys[s], kept, out[:, s], d_out[:, s], heads)
         d_projected_table, dx = fold.backward(d_projected, _branch(x, plain), patches, projected_table, factors)

@@ -59,7 +59,7 @@ def test_a_residual_starts_at_zero():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_every_preset_learns_with_every_weight_but_the_gaussian_transform(settings, dtype, monkeypatch):
-    monkeypatch.setattr(network_module, "compute_dtype", lambda device: dtype)
+    monkeypatch.setattr(network_module, "training_dtype", lambda *_: dtype)
     network, x = Network(settings, 3, 2, [0]), windows(settings, 1, 8)
     targets, before = x[:, :, :2].mean(3), {name: w.clone() for name, w in network.state_dict().items()}
     stepper = Stepper(network, settings, lambda _: (x, targets))

@@ -36,7 +36,8 @@ def test_the_rate_warms_up_then_falls_in_cosines():
 
 
 @pytest.mark.parametrize(("loss", "function"), [("mse", "mse_loss"), ("l1", "l1_loss")])
-def test_steps_are_pytorchs_adamw_without_decay_on_norms_and_biases(loss, function):
+def test_steps_are_pytorchs_adamw_without_decay_on_norms_and_biases(loss, function, monkeypatch):
+    monkeypatch.setattr(network_module, "training_dtype", lambda *_: torch.float32)
     settings = SETTINGS.model_copy(update={"loss": loss})
     (network, stepper), (twin, _) = start([3], settings), start([3], settings)
     plain = [w for name, w in twin.named_parameters() if name.endswith(("gain", "shift", "bias"))]
@@ -54,15 +55,17 @@ def test_steps_are_pytorchs_adamw_without_decay_on_norms_and_biases(loss, functi
     torch.testing.assert_close(network.state_dict(), twin.state_dict())
 
 
-def test_a_member_trains_as_it_would_alone():
-    (together, both), (alone, one) = start(), start([4])
+@pytest.mark.parametrize("changes", [{}, {"gaussian": False, "scales": 1}, {"width": 32, "layers": 2}])
+def test_a_member_trains_as_it_would_alone(changes):
+    settings = SETTINGS.model_copy(update=changes)
+    (together, both), (alone, one) = start(settings=settings), start([4], settings)
     torch.testing.assert_close(train(both, PICKS)[:, 1:], train(one, PICKS[:, 1:]))
     torch.testing.assert_close({name: w[1:] for name, w in together.state_dict().items()}, dict(alone.state_dict()))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_resuming_gives_the_same_bits(dtype, monkeypatch):
-    monkeypatch.setattr(network_module, "compute_dtype", lambda device: dtype)
+    monkeypatch.setattr(network_module, "training_dtype", lambda *_: dtype)
     (_, whole), (_, resumed) = start(), start([0, 0])
     train(whole, PICKS[:3])
     state = whole.state()
