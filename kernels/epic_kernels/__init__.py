@@ -1,5 +1,6 @@
-"""Multi-scale pooling and attention operators: Triton kernels behind their PyTorch definitions."""
+"""Multi-scale pooling and attention as modules and operators: Triton kernels behind their PyTorch definitions."""
 
+from epic_kernels.modules import MultiScaleEncoder, PooledAttention
 from epic_kernels.operators import (
     NoKernelError,
     adamw,
@@ -17,7 +18,9 @@ __all__ = [
     "Attention",
     "Embedding",
     "Mlp",
+    "MultiScaleEncoder",
     "NoKernelError",
+    "PooledAttention",
     "adamw",
     "attention",
     "attention_block",

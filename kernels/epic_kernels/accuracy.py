@@ -75,10 +75,11 @@ def output_gradients(outputs: Sequence[Tensor], device: torch.device) -> list[Te
 
 
 def compare(ours: Mapping[str, Tensor], pytorch: Mapping[str, Tensor], exact: Mapping[str, Tensor]) -> list[Error]:
-    return [Error(name, _distance(ours[name], x), _distance(pytorch[name], x)) for name, x in exact.items()]
+    return [Error(name, distance(ours[name], x), distance(pytorch[name], x)) for name, x in exact.items()]
 
 
-def _distance(found: Tensor, exact: Tensor) -> float:
+def distance(found: Tensor, exact: Tensor) -> float:
+    """The relative error, in the Euclidean norm."""
     return float((found.double() - exact).norm() / exact.norm().clamp_min(torch.finfo(torch.float32).tiny))
 
 

@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from epic_kernels.curves import cosine
+from epic_kernels.activations import cosine
 from epic_kernels.launching import PLAIN, block, cdiv, launch
 from epic_kernels.outer import linear_gradients
 from epic_kernels.pieces import TILE, locate, pick, single_tiles

@@ -16,7 +16,13 @@ class Launch(NamedTuple):
     streamed: int = 0  # and the rows that it reads at a time
     probed: bool = False  # the best of those timed on an H100, with a simpler prototype of the kernel
 
+    @property
+    def options(self) -> dict[str, int]:
+        """For Triton's compiler. Later versions do not fuse a product with a sum unless they are told to."""
+        return {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": True}
 
+
+SOUND_ASSEMBLER = 13, 3  # the first ptxas with no known fault in Hopper's matrix instructions (WGMMA)
 PLAIN = Launch(4, 2)  # for kernels that memory traffic alone limits
 
 # Kernel, then the largest width (resident) or head that a row serves: (on an H100, on any other card).
@@ -44,12 +50,13 @@ LAUNCHES: dict[str, dict[int, tuple[Launch, Launch]]] = {
     },
 }
 
-Launcher = Callable[[Any, int, Launch, tuple[Any, ...]], None]  # kernel, programs, settings, arguments
+Launcher = Callable[[Any, int, Launch, tuple[Any, ...]], object]  # kernel, programs, settings, arguments
 
 
-def run(kernel: Any, programs: int, settings: Launch, arguments: tuple[Any, ...]) -> None:
+def run(kernel: Any, programs: int, settings: Launch, arguments: tuple[Any, ...]) -> Any:
+    """Return the compiled kernel, or None from the interpreter."""
     # One grid axis: the other two stop at 65,535.
-    kernel[(programs,)](*arguments, num_warps=settings.warps, num_stages=settings.stages)
+    return kernel[(programs,)](*arguments, **settings.options)
 
 
 _launcher: ContextVar[Launcher] = ContextVar("launcher", default=run)
@@ -81,22 +88,28 @@ def launching_on(device: torch.device) -> Iterator[None]:
 
 
 def _avoid_faulty_assembler(stack: ExitStack) -> None:
-    """Triton 3.6 and 3.7 assemble for Hopper with ptxas 12.8, which can miscompile its matrix instructions.
+    """Assemble for Hopper with the newest ptxas that Triton ships, unless its usual one is sound.
 
-    Where two operands take turns at one place in shared memory, it can build the second's address from registers that
-    it never set. Triton ships a newer ptxas for Blackwell, which assembles the same code correctly.
+    Where two operands take turns at one place in shared memory, ptxas 12.8 can build the second's address from
+    registers that it never set, so it gets no WGMMA at all. For the fault of later versions see `machine_code.py`.
     """
     from triton import knobs
 
-    if knobs.nvidia.ptxas.version != "12.8":
+    usual = release(knobs.nvidia.ptxas.version)
+    if not (12, 8) <= usual < SOUND_ASSEMBLER:
         return
     newer = knobs.nvidia.ptxas_blackwell
-    if not torch.version.cuda or int(float(newer.version)) <= int(torch.version.cuda.split(".")[0]):
+    driver_takes_it = not torch.version.cuda or release(newer.version)[0] <= release(torch.version.cuda)[0]
+    if release(newer.version) > usual and driver_takes_it:
         stack.enter_context(knobs.nvidia.scope())
         knobs.nvidia.ptxas = newer.path
-    elif "DISABLE_MMA_V3" not in os.environ:  # the driver may be too old for its code: use Ampere's instructions
+    elif usual == (12, 8) and "DISABLE_MMA_V3" not in os.environ:  # use Ampere's instructions
         os.environ["DISABLE_MMA_V3"] = "1"
         stack.callback(os.environ.pop, "DISABLE_MMA_V3", None)
+
+
+def release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")))
 
 
 def settings_for(kernel: str, size: int, device: torch.device) -> Launch:

@@ -66,7 +66,7 @@ def pool_attention(
         embedded = reference.embed(pool(windows, backend=backend), embedding)
     elif regimes.regime(tokens, width, heads) == "resident":
         return library.resident_pool_attention([*weights, embedding.weight, embedding.bias, *fixed], heads)[0]
-    elif regimes.folds(embedding.weight.shape[2], windows.shape[1], width):
+    elif regimes.uses_table(embedding.weight.shape[2], windows.shape[1], width):
         return library.wide_pool_attention([*weights, embedding.weight, embedding.bias, *fixed], heads)[0]
     else:
         embedded, _ = library.embedding([embedding.weight, embedding.bias, *fixed], 0)

@@ -2,6 +2,9 @@
 
 import importlib.util
 import os
+import shutil
+import sysconfig
+from pathlib import Path
 from typing import Literal
 
 import torch
@@ -14,10 +17,23 @@ RESIDENT_HEAD = 32
 FEW_TOKENS = 16
 FEW_TOKENS_HEAD = 512
 STREAMING_HEAD = 256
-FOLDED_PATCH = 30  # values in a patch; with the bias and the shift they fill a tile of 32
-FOLDED_WIDTH_PER_WINDOW = 16
+TABLE_PATCH = 30  # values in a patch; with the bias and the shift they fill a tile of 32
+TABLE_WIDTH_PER_WINDOW = 16
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
+
+
+def build_obstacle() -> str | None:
+    """Why Triton cannot build its launcher, a C extension, on first use. It looks for the same two things."""
+    if not any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
+        return "Triton needs a C compiler, and there is none (install gcc, or name one in CC)"
+    scheme = sysconfig.get_default_scheme().replace("posix_local", "posix_prefix")  # the first is Debian's
+    if not Path(folder := sysconfig.get_path("include", scheme), "Python.h").exists():
+        return f"Triton needs Python.h, which is not in {folder} (install Python's headers, such as python3-dev)"
+    return None
+
+
+BUILD_OBSTACLE = build_obstacle() if HAS_TRITON else None  # a constant to `torch.compile`
 
 
 def regime(tokens: int, width: int, heads: int, mixed: bool = False) -> Regime | None:
@@ -33,13 +49,13 @@ def regime(tokens: int, width: int, heads: int, mixed: bool = False) -> Regime |
     return "streaming" if head <= STREAMING_HEAD else None
 
 
-def folds(patch_values: int, batch: int, width: int) -> bool:
-    """Whether a first layer outside the resident regime folds its QKV.
+def uses_table(patch_values: int, batch: int, width: int) -> bool:
+    """Whether a first layer outside the resident regime takes its QKV from a projected table; see `wide/table.py`.
 
-    The folding kernel spreads the width over programs, each of which goes through the whole batch. And with a width of
+    That kernel spreads the width over programs, each of which goes through the whole batch. And with a width of
     only two or three, a token's variance can be so small that the norm magnifies the table's rounding.
     """
-    return patch_values <= FOLDED_PATCH and width >= FOLDED_WIDTH_PER_WINDOW * batch
+    return patch_values <= TABLE_PATCH and width >= TABLE_WIDTH_PER_WINDOW * batch
 
 
 def interpreted() -> bool:
@@ -56,7 +72,7 @@ def device_obstacle(device: torch.device) -> str | None:
     card = torch.cuda.get_device_properties(device)  # a constant to `torch.compile`
     if torch.version.hip or card.major < 8:
         return f"the kernels need an NVIDIA GPU of compute capability 8.0 or more, not a {card.name}"
-    return None
+    return None if interpreted() else BUILD_OBSTACLE
 
 
 def dtype_obstacle(dtype: torch.dtype, multiplies: bool) -> str | None:

@@ -8,16 +8,14 @@ that a GPU would get. It needs a process without TRITON_INTERPRET.
 
 import json
 import re
-import subprocess
 import sys
-import tempfile
 from types import SimpleNamespace
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from epic_kernels import accuracy, launching, regimes, token_counts
+from epic_kernels import accuracy, launching, machine_code, regimes, token_counts
 from epic_kernels.problems import Problems
 
 make = Problems("cpu", torch.bfloat16)
@@ -87,23 +85,18 @@ GROUPS = {group.__name__: group for group in (largest, middle, presets, odd, una
 
 
 def report(kernel, programs, settings, arguments):
-    compiled = kernel.warmup(*arguments, grid=(programs,), num_warps=settings.warps, num_stages=settings.stages)
+    compiled = kernel.warmup(*arguments, grid=(programs,), **settings.options)
     if compiled.hash in seen:
         return
     seen.add(compiled.hash)
-    usage = dump(compiled, "-res-usage")
+    usage = machine_code.dump(compiled.asm["cubin"], "-res-usage")
     row = {"group": group, "kernel": compiled.name, "shared": compiled.metadata.shared}
     row |= {name.lower(): int(re.search(rf"{name}:(\d+)", usage)[1]) for name in ("REG", "STACK")}
     row["atomics"] = bool(re.search(r"\b(atom|red)\.", compiled.asm["ptx"]))
-    row["unset"] = unset_registers(dump(compiled, "-sass")) if "wgmma" in compiled.asm["ptx"] else []
+    row["unset"] = (
+        unset_registers(machine_code.dump(compiled.asm["cubin"], "-sass")) if "wgmma" in compiled.asm["ptx"] else []
+    )
     print(json.dumps(row), flush=True)
-
-
-def dump(compiled, what):
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(compiled.asm["cubin"])
-        file.flush()
-        return subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, what, file.name], text=True)
 
 
 def unset_registers(sass):

@@ -15,9 +15,9 @@ SHAPES = {
     ),
     "whole tiles, one branch": ("pool_attention", (1, 2, 128, 4, 4, 32, 1, False), "_pool_attention_forward"),
     "a window shorter than a patch": ("pool_attention", (1, 5, 3, 1, 4, 16, 1, False), "_pool_attention_forward"),
-    "sequences that straddle tiles": ("pool_attention", (1, 2, 67, 3, 1, 32, 1), "_fold"),
-    "two members folded, the largest patch": ("pool_attention", (2, 3, 25, 10, 3, 48, 1), "_fold"),
-    "a patch too large to fold": ("pool_attention", (2, 2, 9, 31, 1, 40, 1), "_embedding_forward"),
+    "sequences that straddle tiles": ("pool_attention", (1, 2, 67, 3, 1, 32, 1), "_combine"),
+    "two members with tables, the largest patch": ("pool_attention", (2, 3, 25, 10, 3, 48, 1), "_combine"),
+    "a patch too large for a table": ("pool_attention", (2, 2, 9, 31, 1, 40, 1), "_embedding_forward"),
     "an embedding wider than a tile": ("pool_attention", (2, 1, 9, 2, 2, 136, 1, False), "_embedding_forward"),
     "resident, two scales": ("attention_block", (1, 5, (33, 3), 21, 3), "_attention_backward"),
     "few tokens in float32": ("attention_block", (2, 3, (8,), 144, 2, True), "_few_tokens"),
@@ -116,5 +116,5 @@ def test_scores_far_below_zero_do_not_turn_padding_into_nan(make):
 
 
 def test_a_width_of_two_keeps_to_the_contract(half):
-    """Its norm is so ill-conditioned that PyTorch errs by a fifth. Folding the first layer would err by more."""
+    """Its norm is so ill-conditioned that PyTorch errs by a fifth. A table in the first layer would err by more."""
     assert [error for error in accuracy.errors(half.pool_attention(2, 1, 67, 1, 1, 2, 1)) if not error.passed] == []

@@ -3,11 +3,12 @@
 import pytest
 import torch
 
+from epic_kernels import regimes
 from epic_kit.core.settings import resolve_settings
-from epic_kit.models.transformer.backend import choose_backend
 from epic_kit.models.transformer.network import Network
 from epic_kit.models.transformer.parameters import compute_dtype
 from epic_kit.models.transformer.step import Stepper
+from epic_kit.models.transformer.tokens import encoder_shapes
 
 SMALL = {"layers": 1, "heads": 1, "mlp_width": 16, "head_width": 8, "steps": 4, "learning_rate": 0.002, "anchor": False}
 PRESETS = {
@@ -41,7 +42,8 @@ def test_both_back_ends_follow_the_same_loss(preset, dtype, device, monkeypatch)
         losses = train(stepper, device, settings.steps)
         with torch.inference_mode():
             results.append((losses, network(windows[None, :1])))
-    assert PRESETS[preset][0] in choose_backend("auto", "triton", settings, 3).reason
+    shapes = encoder_shapes(settings, 3)
+    assert PRESETS[preset][0] in {regimes.regime(*shape, settings.heads) for shape in shapes}
     assert losses[2] < losses[0]  # on the same windows
     tolerance = 0.05 if device.type == "cuda" else 0.01 if dtype else 1e-4
     torch.testing.assert_close(*results, rtol=tolerance, atol=tolerance)

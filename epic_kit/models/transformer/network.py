@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from epic_kernels.layers import Initialiser
 from epic_kit.core.settings import Settings
-from epic_kit.models.transformer.parameters import Initialiser, compute_dtype, training_dtype
-from epic_kit.models.transformer.tokens import ChannelTokens, PatchTokens
+from epic_kit.models.transformer.parameters import compute_dtype, training_dtype
+from epic_kit.models.transformer.tokens import ChannelTokens, patch_tokens
 
 
 class Network(nn.Module):
@@ -23,12 +24,11 @@ class Network(nn.Module):
         self.backend = backend
         new = Initialiser(seeds)
         self.body = (
-            PatchTokens(new, settings, inputs, backend)
+            patch_tokens(new, settings, inputs, backend)
             if settings.tokens == "patch"
             else ChannelTokens(new, settings, backend)
         )
-        features = sum(gain[0].numel() for name, gain in self.body.named_parameters() if name.endswith("last_gain"))
-        hidden = settings.head_width
+        features, hidden = self.body.features, settings.head_width
         self.hidden_weight = new.matrix(features, hidden, fan_in=features)
         self.hidden_bias = new.constant(hidden)
         # What is added to an anchor starts at nothing.

@@ -22,15 +22,15 @@ WARM_UP_RUNS = 2
 class Stepper:
     """Trains `network`, which must already be on its device. `batch` must not wait for that device."""
 
-    def __init__(self, network: Network, settings: Settings, batch: Batch) -> None:
-        self.steps_done = 0
+    def __init__(self, network: Network, settings: Settings, batch: Batch, graph: bool = True) -> None:
+        self.steps_done, self._graph = 0, graph
         self._network, self._settings, self._batch = network, settings, batch
         self._optimiser = AdamW(network, settings)
         self._replay: tuple[torch.cuda.CUDAGraph, Tensor, Tensor] | None = None  # with its picks and its losses
 
     def step(self, picks: Tensor) -> Tensor:
         """Do one step and return each member's loss before it, [M], without waiting for the device."""
-        if picks.is_cuda and (self._replay is None or self._replay[1].shape != picks.shape):
+        if self._graph and picks.is_cuda and (self._replay is None or self._replay[1].shape != picks.shape):
             self._capture(picks.clone())
         self._optimiser.schedule(self.steps_done)
         if self._replay is None:

@@ -1,38 +1,19 @@
 """The two readings of what a token is. Each turns windows [M, B, L, C] into the encoders' features [M, B, F]."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 import epic_kernels as ops
+from epic_kernels.layers import Encoders, Initialiser
 from epic_kit.core.settings import Settings
-from epic_kit.models.transformer.encoder import Encoders
-from epic_kit.models.transformer.parameters import Initialiser
 
 
-class PatchTokens(nn.Module):
-    """A token is a few time steps, embedded by a Linear in one branch and by the Gaussian transform in the other."""
-
-    frequency: Tensor | None
-    phase: Tensor | None
-    position: Tensor
-
-    def __init__(self, new: Initialiser, settings: Settings, inputs: int, backend: str) -> None:
-        super().__init__()
-        size, width = settings.patch * inputs, settings.width
-        self.embedding_weight = new.matrix(settings.scales, size, width, fan_in=size)
-        self.embedding_bias = new.constant(settings.scales, width)
-        frequency, phase = new.gaussian_transform(settings.scales, size, width) if settings.gaussian else (None, None)
-        self.register_buffer("frequency", frequency)
-        self.register_buffer("phase", phase)
-        tokens = ops.token_counts(settings.window, settings.patch)[0]
-        self.register_buffer("position", sinusoids(tokens, width), persistent=False)
-        self.encoders = Encoders(new, settings, 1 + settings.gaussian, settings.scales, width, backend)
-
-    def forward(self, windows: Tensor, dtype: torch.dtype) -> Tensor:
-        weights = self.embedding_weight, self.embedding_bias, self.position, self.frequency, self.phase
-        return self.encoders(
-            [windows], dtype, ops.Embedding(*(weight.to(dtype) for weight in weights if weight is not None))
-        )
+def patch_tokens(new: Initialiser, settings: Settings, inputs: int, backend: str) -> ops.MultiScaleEncoder:
+    """A token is a few time steps."""
+    shape = settings.model_dump(include={"width", "patch", "scales", "gaussian"}) | _encoder_sizes(settings)
+    return ops.MultiScaleEncoder(inputs, **shape, backend=backend, initialiser=new)
 
 
 class ChannelTokens(nn.Module):
@@ -53,8 +34,10 @@ class ChannelTokens(nn.Module):
         widths = channel_widths(settings)
         self.batches = {width: [i for i, w in enumerate(widths) if w == width] for width in widths}
         self.encoders = nn.ModuleList(
-            Encoders(new, settings, len(places), 1, width, backend) for width, places in self.batches.items()
+            Encoders(new, (len(places), 1), width, **_encoder_sizes(settings), backend=backend)
+            for width, places in self.batches.items()
         )
+        self.features = sum(settings.encoder_width or width for width in widths)
 
     def forward(self, windows: Tensor, dtype: torch.dtype) -> Tensor:
         plain = [x.mT for x in ops.pool(windows, backend=self.backend)[: self.scales]]  # [M, B, C, L]
@@ -70,10 +53,8 @@ class ChannelTokens(nn.Module):
         return torch.baddbmm(phase[:, None], series.flatten(1, 2), frequency).cos().unflatten(1, series.shape[1:3])
 
 
-def sinusoids(tokens: int, width: int) -> Tensor:
-    """The position table [tokens, width] of "Attention is all you need"."""
-    angle = torch.arange(tokens)[:, None] * 10_000 ** (-torch.arange(0, width, 2) / width)
-    return torch.stack([angle.sin(), angle.cos()], -1).flatten(1)[:, :width].contiguous()
+def _encoder_sizes(settings: Settings) -> dict[str, Any]:
+    return settings.model_dump(include={"heads", "layers", "mlp_width", "encoder_width"})
 
 
 def channel_widths(settings: Settings) -> list[int]:

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from epic_kernels.curves import gelu
+from epic_kernels.activations import gelu
 from epic_kernels.launching import block, cdiv, launch, settings_for
 from epic_kernels.pieces import TILE, locate, pick, single_tiles, tile_runs
 from epic_kernels.resident.gradients import finish_backward

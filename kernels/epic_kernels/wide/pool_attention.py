@@ -1,6 +1,6 @@
 """The first layer of long or wide sequences with small patches. It spares most of the matrix products around the QKV.
 
-The plain branch projects a table in place of its tokens; see `fold.py`. The Gaussian branch's tokens are constants,
+The plain branch projects a table in place of its tokens; see `table.py`. The Gaussian branch's tokens are constants,
 so nothing is multiplied back to them: its norm's gradients follow from the gradient of the QKV's weight.
 """
 
@@ -11,7 +11,8 @@ from torch import Tensor
 
 from epic_kernels import embedding
 from epic_kernels.outer import linear_gradients
-from epic_kernels.wide import fold, rows
+from epic_kernels.wide import rows
+from epic_kernels.wide import table as table_kernels
 from epic_kernels.wide.attention_block import mix, mix_backward
 
 
@@ -43,7 +44,7 @@ def forward(inputs: Sequence[Tensor], heads: int) -> tuple[list[Tensor], list[Te
         torch.mul(position[: x.shape[2]], gain[plain, s, None], out=table[:, terms:])
         projected_table = table.bmm(qkv[plain, s].mT)
         projected = x.new_empty(len(x), x.shape[1] * x.shape[2], qkv.shape[2])
-        factors = fold.forward(_branch(x, plain), patches[s], projected_table, projected)
+        factors = table_kernels.forward(_branch(x, plain), patches[s], projected_table, projected)
         if gaussian:
             normed = rows.norm(_branch(x, gaussian), gain[gaussian, s], shift[gaussian, s])
             torch.bmm(normed, qkv[gaussian, s].mT, out=projected[gaussian])
@@ -63,7 +64,9 @@ def backward(dys: Sequence[Tensor], inputs: Sequence[Tensor], saved: Sequence[Te
     for s in range(len(dys)):
         x, patches, table, projected_table, factors, *kept = saved[8 * s : 8 * s + 8]
         d_projected = mix_backward(dys[s], kept, out[:, s], d_out[:, s], heads)
-        d_projected_table, dx = fold.backward(d_projected, _branch(x, plain), patches, projected_table, factors)
+        d_projected_table, dx = table_kernels.backward(
+            d_projected, _branch(x, plain), patches, projected_table, factors
+        )
         torch.bmm(d_projected_table.mT, table, out=d_qkv[plain, s])
         d_table = d_projected_table.bmm(qkv[plain, s])
         dxs.append(dx.unflatten(1, x.shape[1:3]))

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from epic_kernels.curves import gelu
+from epic_kernels.activations import gelu
 from epic_kernels.launching import Launch, block, cdiv, launch
 from epic_kernels.tiles import (
     affine,

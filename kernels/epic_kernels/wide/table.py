@@ -48,7 +48,7 @@ def _factors(
 
 
 @triton.jit(do_not_specialize=["batch"])
-def _fold(
+def _combine(
     patches: tl.tensor,
     factors: tl.tensor,
     table: tl.tensor,
@@ -101,7 +101,7 @@ def _launch(patches: Tensor, factors: Tensor, table: Tensor, qkv: Tensor, gradie
     (members, batch, tokens, size), width = patches.shape, table.shape[2]
     programs = members * cdiv(tokens, TILE.value) * cdiv(width, COLUMNS.value)
     sizes = batch, len(qkv) // members, tokens, size, block(size + 2), width
-    launch(_fold, programs, PLAIN, patches, factors, table, qkv, gradients, *sizes)
+    launch(_combine, programs, PLAIN, patches, factors, table, qkv, gradients, *sizes)
 
 
 def forward(x: Tensor, patches: Tensor, table: Tensor, qkv: Tensor) -> Tensor:
