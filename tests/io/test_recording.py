@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from epic_kit.core.constants import DIMENSIONS, SENSORS
 from epic_kit.core.errors import EpicError
-from epic_kit.core.series import Series
+from epic_kit.core.series import Recording, Series
 from epic_kit.io import table
 from epic_kit.io.annotations import template_times, training_labels, true_labels
 from epic_kit.io.recording import as_inputs, parse_recording, read_recording
@@ -129,11 +129,11 @@ def test_a_hole_in_time_is_a_gap_but_a_dropped_sample_is_bridged():
 
 
 def test_raw_inputs_are_at_1_khz_without_aliasing():
-    slow = as_inputs(parse(CLEAN), "raw")
+    slow = as_inputs(Recording.of(parse(CLEAN)), "raw")
     assert (slow.rate_hz, len(slow)) == (1000, 1991)
     np.testing.assert_allclose(slow["gsr"], 3 + np.arange(1991) / 80, rtol=1e-6)
     hum = np.cos(2 * np.pi * np.arange(5001) / 5)[:, None]  # 1 kHz, which plain picking would turn into a constant
-    assert np.abs(as_inputs(Series(0, 5000, ("ecg",), hum), "raw").values[1:-1]).max() < 1e-6
+    assert np.abs(as_inputs(Recording.of(Series(0, 5000, ("ecg",), hum)), "raw").values[1:-1]).max() < 1e-6
 
 
 @seeded
