@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from epic_kit.competition.load import FoldData
 
 FORMAT_VERSION = 1
-LIBRARIES = ("numpy", "pandas", "polars", "safetensors", "scipy", "sleepecg", "torch", "triton")
+LIBRARIES = ("numpy", "pandas", "polars", "safetensors", "scipy", "torch", "triton")
 ANOTHER_FOLDER = "Name another folder with --run-dir."
 
 

@@ -1,9 +1,10 @@
 """One sensor's samples, made safe to filter, and the arithmetic that every track shares."""
 
-from functools import cache, cached_property
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 
 import numpy as np
-import scipy  # which loads its parts when first used
+import scipy  # which loads its parts when first used; skin conductance and temperature need none
 
 from epic_kit.core.series import Signal
 
@@ -11,99 +12,186 @@ TRACK_HZ = 5.0
 STEP_MS = 1000 / TRACK_HZ
 FLAT_S = 10.0  # a living body never holds a sensor still for this long
 MOSTLY = 0.5  # a step with more than this share of its samples missing is a gap
+CHUNK = 1 << 18  # samples that are worked on at once, which bounds the memory
+# What devices and people write in place of a missing sample. The small ones count only far outside the signal.
+SENTINELS = (-99999.0, -32768.0, -9999.0, -999.9, -999.0, 9999.0, 32767.0, 65535.0, 99999.0)
+SMALL_SENTINELS = (-99.0, -9.0, -1.0, 0.0, 99.0, 255.0, 999.0, 999.9)
+LARGEST_VALUE = 1e15  # its square still fits float32
 
 
 class Sensor:
-    """Samples with empty and stuck stretches bridged by lines, so that filters can run. `missing` remembers where."""
+    """Samples with the missing ones bridged by lines, so that filters can run. `missing` remembers where."""
 
-    def __init__(self, signal: Signal, time_ms: np.ndarray, flat_s: float = FLAT_S) -> None:
-        self.rate_hz = rate_hz = signal.rate_hz
-        self.steps = len(time_ms)
-        self.time_s = (time_ms - signal.start_ms) / 1000
-        self.values = values = np.ascontiguousarray(signal.values)
-        self.missing = ~np.isfinite(values) | (_stuck(values, flat_s * rate_hz) if flat_s else False)
-        if self.missing.any():
-            present = np.flatnonzero(~self.missing)
-            self.values = (
-                np.interp(np.arange(len(values)), present, values[present]) if len(present) else np.zeros(len(values))
-            )
+    def __init__(self, signal: Signal, time_ms: np.ndarray, missing: np.ndarray) -> None:
+        self.signal, self.rate_hz, self.missing = signal, signal.rate_hz, missing
+        self.time_ms, self.steps = time_ms, len(time_ms)
+        self.time_s = (time_ms - signal.start_ms) / 1000  # of the track's steps, from the first sample
+        self.values = bridged(signal.values, missing)
 
-    def per_step(self, samples: np.ndarray) -> np.ndarray:
-        """Average anything that has one value per sample around each step of the track."""
+    @classmethod
+    def checked(
+        cls, signal: Signal, time_ms: np.ndarray, flat_s: float = FLAT_S, possible: tuple[float, float] | None = None
+    ) -> "Sensor":
+        """A sensor whose empty, impossible, stuck and sentinel samples are missing."""
+        values = np.ascontiguousarray(signal.values)
+        missing = absent(values, *possible or ())
+        _mark_stuck(values, flat_s * signal.rate_hz, missing)
+        _mark_outliers(values, max(2, round(signal.rate_hz / TRACK_HZ)), missing)
+        return cls(Signal(signal.start_ms, signal.rate_hz, values), time_ms, missing)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Each step's first sample."""
+        starts = np.ceil((self.time_s - 0.5 / TRACK_HZ) * self.rate_hz - 1e-4).astype(int)
+        return np.minimum(np.maximum(starts, 0), len(self.values) - 1)
+
+    def per_step(self, samples_in: Callable[[slice], np.ndarray]) -> np.ndarray:
+        """Average anything that has one value per sample around each step. It is asked for chunk by chunk."""
+        count = len(self.values)
         if self.rate_hz < 2 * TRACK_HZ:
-            return np.interp(self.time_s, np.arange(len(samples)) / self.rate_hz, samples)
-        starts = np.ceil((self.time_s - 0.5 / TRACK_HZ) * self.rate_hz - 1e-6).astype(int).clip(0, len(samples) - 1)
-        return np.add.reduceat(samples, starts, dtype=float) / np.diff(starts, append=len(samples)).clip(1)
+            return np.interp(self.time_s * self.rate_hz, np.arange(count), samples_in(slice(0, count)))
+        means = np.empty(self.steps)
+        size = max(1, int(CHUNK * TRACK_HZ / self.rate_hz))
+        for first in range(0, self.steps, size):
+            starts = self.starts[first : first + size]
+            stop = max(self.starts[first + size], starts[-1] + 1) if first + size < self.steps else count
+            sums = np.add.reduceat(samples_in(slice(starts[0], stop)), starts - starts[0], dtype=float)
+            means[first : first + size] = sums / np.maximum(np.append(starts[1:], stop) - starts, 1)
+        return means
 
     @cached_property
     def level(self) -> np.ndarray:
-        return self.per_step(self.values)
+        return self.per_step(self.values.__getitem__)
+
+    @cached_property
+    def missing_share(self) -> np.ndarray:
+        share = np.ones(self.steps)
+        covered = self.signal.covers(self.time_ms[0], TRACK_HZ, self.steps)
+        share[covered] = self.per_step(self.missing.__getitem__)[covered] if self.missing.any() else 0
+        return share
 
     @cached_property
     def gaps(self) -> np.ndarray:
-        return self.per_step(self.missing) > MOSTLY if self.missing.any() else np.zeros(self.steps, bool)
+        return self.missing_share > MOSTLY
 
     def marked(self, track: np.ndarray) -> np.ndarray:
         return np.where(self.gaps, np.nan, track)
 
-    def decimated(self, at_least_hz: float) -> tuple[np.ndarray, float]:
-        """The samples, about their mean, averaged in blocks down to no less than a rate; and the rate reached."""
-        factor = max(1, int(self.rate_hz / at_least_hz + 0.01))
-        blocks = self.values[: len(self.values) // factor * factor].reshape(-1, factor)
-        means = np.einsum("ij->i", blocks, dtype=float) / factor
-        return means - means.mean() if len(means) else means, self.rate_hz / factor
+
+def absent(values: np.ndarray, lowest: float = -LARGEST_VALUE, highest: float = LARGEST_VALUE) -> np.ndarray:
+    """Where samples are empty, out of range or a sentinel."""
+    low, high = values.min(), values.max()
+    if lowest <= low and high <= highest:  # the usual case; false for NaN
+        missing = np.zeros(len(values), bool)
+    else:
+        missing = ~((values >= lowest) & (values <= highest))
+        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    for sentinel in SENTINELS:
+        if low <= sentinel <= high:
+            missing |= values == sentinel
+    return missing
 
 
-def _stuck(values: np.ndarray, samples: float) -> np.ndarray:
-    """Where one value is held for this many samples, or throughout."""
-    changes = values[1:] != values[:-1]
-    samples = min(samples, len(values))
-    if len(values) - np.count_nonzero(changes) < samples:  # the usual case, and quick to tell
-        return np.zeros(len(values), bool)
-    lengths = np.diff(np.flatnonzero(changes), prepend=-1, append=len(values) - 1)
-    return np.repeat(lengths >= samples, lengths)
+def _mark_stuck(values: np.ndarray, samples: float, missing: np.ndarray) -> None:
+    """Mark where one value is held for this many samples, or throughout."""
+    samples = min(max(samples, 3), len(values))
+    size = max(1, int(samples - 1) // 2)  # so that every such run holds a whole block
+    blocks = (len(values) - 1) // size
+    if not (values[: blocks * size : size] == values[size::size]).any():  # the usual case, and quick to tell
+        missing |= len(values) == 1
+        return
+    same = values[1:] == values[:-1]
+    for first, stop in runs(same[: blocks * size].reshape(blocks, size).all(axis=1)) * size:
+        first -= np.append(same[max(first - size, 0) : first][::-1], False).argmin()
+        stop += np.append(same[stop : stop + size], False).argmin() + 1
+        if stop - first >= samples:
+            missing[first:stop] = True
 
 
-@cache
+def _mark_outliers(values: np.ndarray, held_samples: int, missing: np.ndarray) -> None:
+    """Mark the lowest and the highest value where it stands apart from all others, and is held or a small sentinel."""
+    present = ~missing if missing.any() else True
+    low, high = values.min(initial=np.inf, where=present), values.max(initial=-np.inf, where=present)
+    stride = len(values) // 1000 + 1
+    probes = values[::stride]
+    probes = probes[(probes > low) & (probes < high)]
+    if not len(probes):
+        return
+    inner_low, inner_high = probes.min(), probes.max()
+    for extreme, distance in ((low, inner_low - low), (high, high - inner_high)):
+        if distance <= 0.25 * (inner_high - inner_low):  # the usual case, and quick to tell
+            continue
+        found = values == extreme
+        if extreme not in SMALL_SENTINELS and np.count_nonzero(found) < held_samples:
+            continue
+        inner = (values > low) & (values < high) & present
+        inner_low, inner_high = values.min(initial=np.inf, where=inner), values.max(initial=-np.inf, where=inner)
+        apart = max(inner_low - extreme, extreme - inner_high) / max(inner_high - inner_low, 1e-6 * (high - low))
+        if (apart > 1 and extreme in SMALL_SENTINELS) or (apart > 0.25 and np.diff(runs(found)).max() >= held_samples):
+            missing |= found
+
+
+def bridged(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    """The values with a line across each run of missing ones, and the nearest value at either end."""
+    if not missing.any():
+        return values
+    if missing.all():
+        return np.zeros(len(values), values.dtype)
+    whole = values.copy()
+    before = missing.argmin()  # the last present value so far, or else the first
+    for first in range(0, len(values), CHUNK):
+        part = missing[first : first + CHUNK]
+        present, holes = first + np.flatnonzero(~part), first + np.flatnonzero(part)
+        if len(holes):
+            last = first + len(part) - 1
+            ends = np.array([before, last + missing[last:].argmin()])
+            anchors = np.concatenate([ends[:1], present, ends[1:][~missing[ends[1:]]]])
+            whole[holes] = np.interp(holes, anchors, values[anchors])
+        before = present[-1] if len(present) else before
+    return whole
+
+
+def runs(mask: np.ndarray) -> np.ndarray:
+    """[runs, 2]: where each run of True starts and stops."""
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+
+
+@lru_cache(64)
 def _butterworth(rate_hz: float, low_hz: float, high_hz: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The filter's numerator and denominator, and its state after a long input of 1."""
-    high_hz = min(high_hz, 0.45 * rate_hz)
-    b, a = scipy.signal.butter(
-        2, (low_hz, high_hz) if low_hz else high_hz, "bandpass" if low_hz else "lowpass", fs=rate_hz
-    )
+    b, a = scipy.signal.butter(2, (low_hz, min(high_hz, 0.45 * rate_hz)), "bandpass", fs=rate_hz)
     return b, a, scipy.signal.lfilter_zi(b, a)
 
 
 def band(values: np.ndarray, rate_hz: float, low_hz: float, high_hz: float) -> np.ndarray:
-    """Keep a band of frequencies without delaying them. A `low_hz` of 0 keeps the level too.
+    """Keep a band of frequencies without delaying them.
 
     This is `signal.filtfilt`, which spends most of its time on finding that state again.
     """
     b, a, steady = _butterworth(rate_hz, low_hz, high_hz)
-    settling = min(int(3 * rate_hz / (low_hz or high_hz)), len(values) - 1)
-    wave = np.pad(values, settling, "reflect", reflect_type="odd")
+    settling = int(3 * rate_hz / low_hz)
+    wave = _continued(values, settling)
     for _ in range(2):
         wave = scipy.signal.lfilter(b, a, wave, zi=steady * wave[0])[0][::-1]
-    return wave[settling : settling + len(values)]
+    return wave[settling:-settling]
 
 
-def slope(track: np.ndarray) -> np.ndarray:
-    """Change per second."""
-    return np.gradient(track) * TRACK_HZ if len(track) > 1 else np.full(1, np.nan)
+@lru_cache
+def _low_pass_weights(high_hz: float) -> np.ndarray:
+    """The impulse response of a second-order Butterworth filter that runs forwards and backwards."""
+    ratio = np.tan(np.pi * np.fft.rfftfreq(4096)) / np.tan(np.pi * high_hz / TRACK_HZ)
+    reach = round(3 * TRACK_HZ / high_hz)
+    weights = np.roll(np.fft.irfft(1 / (1 + ratio**4)), reach)[: 2 * reach + 1]
+    return weights / weights.sum()
 
 
-def between_events(sensor: Sensor, event_s: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """A track from one value per interval between events. It is a gap outside them and where a value is NaN."""
-    known = np.isfinite(values)
-    if not known.any():
-        return np.full(sensor.steps, np.nan)
-    middle_s = (event_s[1:] + event_s[:-1]) / 2
-    track = np.interp(sensor.time_s, middle_s[known], values[known])
-    covered = np.concatenate([[False], known, [False]])[np.searchsorted(event_s, sensor.time_s)]
-    return sensor.marked(np.where(covered, track, np.nan))
+def low_pass(track: np.ndarray, high_hz: float) -> np.ndarray:
+    """Keep a track's slow part. A convolution spares the import of scipy.signal, which outlasts most jobs."""
+    weights = _low_pass_weights(high_hz)
+    return np.convolve(_continued(track, len(weights) // 2), weights, "valid")
 
 
-def unbroken_intervals(sensor: Sensor, event_s: np.ndarray) -> np.ndarray:
-    """Seconds between events; NaN where a gap could hide another event."""
-    gaps_so_far = np.interp(event_s, sensor.time_s, np.cumsum(sensor.gaps))
-    return np.where(np.diff(gaps_so_far) > 0, np.nan, np.diff(event_s))
+def _continued(values: np.ndarray, reach: int) -> np.ndarray:
+    """The values, mirrored about each end's value so that a trend goes on."""
+    inwards = np.minimum(np.arange(1, reach + 1), len(values) - 1)
+    return np.concatenate([2 * values[0] - values[inwards[::-1]], values, 2 * values[-1] - values[-1 - inwards]])

@@ -1,79 +1,115 @@
-"""Tracks of the skin, the breath and the muscles."""
+"""Tracks of the breath and the muscles, and columns that are tracks already."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 import scipy
 
 from epic_kit.core.series import Signal
-from epic_kit.signals.sensor import TRACK_HZ, Sensor, band, between_events, slope, unbroken_intervals
+from epic_kit.signals.events import Events, between_samples, in_a_row, local_quantile, unbroken_intervals
+from epic_kit.signals.sensor import FLAT_S, MOSTLY, TRACK_HZ, Sensor, absent, low_pass
 
 SHORTEST_BREATH_S, LONGEST_BREATH_S = 1.0, 15.0
+RSP_LOWEST_HZ = 1.9  # below this, quick breaths would pass for slow ones
+FLAT_BREATH_S = 5.0
+BREATHS = 15  # the neighbours by which a breath is judged
 RAW_EMG_CROSSINGS_HZ = 10.0
 
 
-def skin_conductance(signals: Mapping[str, Signal], time_ms: np.ndarray) -> dict[str, np.ndarray]:
-    raw = signals["gsr"]
-    gsr = Sensor(replace(raw, values=np.where(raw.values == 0, np.nan, raw.values)), time_ms)
-    smooth = band(gsr.level, TRACK_HZ, 0, 0.5)
-    tonic = band(smooth, TRACK_HZ, 0, 0.05)
-    return {
-        "gsr_tonic_us": gsr.marked(tonic),
-        "gsr_phasic_us": gsr.marked(smooth - tonic),
-        "gsr_rise_us_per_s": gsr.marked(slope(smooth).clip(0)),  # only sweating raises conductance
-    }
-
-
-def temperature(signals: Mapping[str, Signal], time_ms: np.ndarray) -> dict[str, np.ndarray]:
-    skt = Sensor(signals["skt"], time_ms, 120)
-    return {"temperature_change_c_per_min": skt.marked(60 * slope(band(skt.level, TRACK_HZ, 0, 0.05)))}
-
-
 def breathing(signals: Mapping[str, Signal], time_ms: np.ndarray) -> dict[str, np.ndarray]:
-    rsp = Sensor(signals["rsp"], time_ms)
-    chest = band(rsp.level, TRACK_HZ, 0, 0.9)
-    swing = _typical_size(rsp, chest - band(chest, TRACK_HZ, 0, 0.05))
-    # Filtered noise swings about as far as what the filter took out; a breath swings much further.
-    noise = _typical_size(rsp, rsp.level - chest)
-    peaks, _ = scipy.signal.find_peaks(
-        chest, prominence=max(0.35 * swing, 4 * noise), wlen=2 * LONGEST_BREATH_S * TRACK_HZ
-    )
-    peak_s = rsp.time_s[peaks]
+    found = breaths(signals["rsp"], time_ms)
+    return {"breathing_rate_per_min": found.rate_per_min(), "breathing_depth": found.track(found.sizes)}
+
+
+def breaths(signal: Signal, time_ms: np.ndarray) -> Events:
+    """The top of each breath, and its depth."""
+    rsp = Sensor.checked(signal, time_ms, FLAT_BREATH_S)
+    if rsp.rate_hz < RSP_LOWEST_HZ:
+        return Events.none(rsp)
+    chest = low_pass(rsp.level, 0.9)
+    # The median keeps one deep breath from ringing in the baseline.
+    baseline = low_pass(scipy.ndimage.median_filter(chest, round(LONGEST_BREATH_S * TRACK_HZ)), 0.05)
+    swing = chest - baseline
+    # Filtered noise swings about as far as what the filter takes out; a breath swings much further.
+    noise = _local_size(rsp.level - low_pass(rsp.level, 1.5)) + 1e-6 * np.abs(chest)  # and float32's own
+    peaks, found = scipy.signal.find_peaks(swing, prominence=5 * noise, wlen=2 * LONGEST_BREATH_S * TRACK_HZ)
+    peaks = peaks[_stands_out(peaks, found["prominences"], rsp.steps)]
+    if len(peaks) < 3:
+        return Events.none(rsp)
+    peak_s = rsp.time_s[0] + between_samples(swing, peaks) / TRACK_HZ
     intervals_s = unbroken_intervals(rsp, peak_s)
-    trusted = (intervals_s >= SHORTEST_BREATH_S) & (intervals_s <= LONGEST_BREATH_S)
-    trusted = scipy.ndimage.binary_opening(trusted, np.ones(2))
-    depths = (chest[peaks][1:] + chest[peaks][:-1]) / 2 - np.minimum.reduceat(chest, peaks)[:-1]
-    return {
-        "breathing_rate_per_min": between_events(rsp, peak_s, np.where(trusted, 60 / intervals_s, np.nan)),
-        "breathing_depth": between_events(rsp, peak_s, np.where(trusted, depths, np.nan)),
-    }
+    troughs, middles = np.minimum.reduceat(chest, peaks)[:-1], (peaks[1:] + peaks[:-1]) // 2
+    depths = np.maximum((chest[peaks[1:]] + chest[peaks[:-1]]) / 2 - troughs, 1e-30)
+    clarity = depths / (1.5 * noise[middles] + 1e-30)
+    # Drift has peaks too. Breaths follow one another evenly, or else are clear and far outweigh the baseline's moves.
+    outweighs = _local_deviation(swing) > 2.5 * _local_deviation(baseline)
+    trusted = _even(np.diff(peak_s), depths, troughs, clarity) | (outweighs[middles] & (clarity > 15))
+    trusted &= (intervals_s >= SHORTEST_BREATH_S) & (intervals_s <= LONGEST_BREATH_S) & (clarity > 2.5)
+    return Events(rsp, peak_s, np.where(in_a_row(trusted, 2), intervals_s, np.nan), depths)
 
 
-def _typical_size(sensor: Sensor, deviations: np.ndarray) -> float:
-    """A size that neither gaps nor a few artefacts move."""
-    return 0.0 if sensor.gaps.all() else float(np.quantile(np.abs(deviations[~sensor.gaps]), 0.85))
+def _local_size(track: np.ndarray) -> np.ndarray:
+    """A size that a few artefacts do not move."""
+    return scipy.ndimage.percentile_filter(np.abs(track), 80, round(10 * TRACK_HZ) | 1)
 
 
-def resampled(column: str, signals: Mapping[str, Signal], time_ms: np.ndarray) -> dict[str, np.ndarray]:
-    sensor = Sensor(signals[column], time_ms, 0)
-    return {column: sensor.marked(sensor.level)}
+def _local_deviation(track: np.ndarray) -> np.ndarray:
+    """The standard deviation over a minute."""
+    centred = track - track.mean()
+    mean, square = scipy.ndimage.uniform_filter1d(np.stack([centred, centred**2]), round(60 * TRACK_HZ))
+    return np.sqrt(np.maximum(square - mean**2, 0))
+
+
+def _even(intervals_s: np.ndarray, depths: np.ndarray, troughs: np.ndarray, clarity: np.ndarray) -> np.ndarray:
+    """Where one breath is much like the next, in its length, its depth and the level that it returns to."""
+    changes = np.diff(np.log(intervals_s)), np.diff(np.log(depths)), np.diff(troughs) / depths[1:]
+    length, depth, level = (local_quantile(np.abs(np.append(change, change[-1])), BREATHS) for change in changes)
+    allowed = np.where(local_quantile(clarity, BREATHS) > 15, 0.3, 0.15)
+    allowed *= min(1, len(depths) / 8)  # a few peaks can be alike by chance
+    return (length < allowed) & (length + depth + np.minimum(level, 0.3) < 2.3 * allowed + 0.1)
+
+
+def _stands_out(peaks: np.ndarray, prominences: np.ndarray, steps: int) -> np.ndarray:
+    """Which peaks are no mere ripple between larger ones. One side will do: breathing can turn shallow at once."""
+    sizes = np.zeros(steps)
+    sizes[peaks] = prominences
+    reach = round(LONGEST_BREATH_S / 2 * TRACK_HZ) | 1
+    before, after = (
+        scipy.ndimage.maximum_filter1d(sizes, reach, origin=origin, mode="mirror")[peaks]
+        for origin in (reach // 2, -(reach // 2))
+    )
+    return prominences > 0.2 * np.minimum(before, after)
 
 
 def muscle(signals: Mapping[str, Signal], time_ms: np.ndarray) -> dict[str, np.ndarray]:
-    return {f"{name}_envelope": muscle_envelope(Sensor(emg, time_ms)) for name, emg in signals.items()}
-
-
-def muscle_envelope(emg: Sensor) -> np.ndarray:
-    """Muscle activity in the sensor's units.
+    """Muscle activity.
 
     Raw EMG carries it in the size of a fast oscillation about zero. CASE's EMG is already an envelope, on an
     offset, and carries it in its level. Any signal that stays off zero gets the sum of both, which also serves
     raw EMG on an amplifier's offset.
     """
-    fast = emg.values - scipy.ndimage.uniform_filter1d(emg.values, max(3, round(0.025 * emg.rate_hz)) | 1)
-    envelope = np.sqrt(emg.per_step(np.square(fast, out=fast)))
-    crossings = np.count_nonzero(np.diff(emg.values > 0))
+    [(name, signal)] = signals.items()
+    emg = Sensor.checked(signal, time_ms, 2.0 if signal.rate_hz >= 200 else FLAT_S)
+    size = max(3, round(0.025 * emg.rate_hz)) | 1
+    crossings = 0
+
+    def fast_power(part: slice) -> np.ndarray:
+        nonlocal crossings
+        first = max(part.start - size, 0)
+        wider, values = emg.values[first : part.stop + size], emg.values[part]
+        crossings += int(np.count_nonzero(np.diff(values > 0)))
+        fast = values - scipy.ndimage.uniform_filter1d(wider, size)[part.start - first : part.stop - first]
+        return np.square(fast, out=fast)
+
+    # The lines that bridge missing samples hold no power.
+    envelope = np.sqrt(emg.per_step(fast_power) / np.maximum(1 - emg.missing_share, MOSTLY))
     if crossings < RAW_EMG_CROSSINGS_HZ * np.count_nonzero(~emg.gaps) / TRACK_HZ:
         envelope += emg.level
-    return emg.marked(envelope)
+    return {f"{name}_envelope": emg.marked(envelope)}
+
+
+def resampled(signals: Mapping[str, Signal], time_ms: np.ndarray) -> dict[str, np.ndarray]:
+    """A column that is a track already. It may hold a value for as long as it likes."""
+    [(name, signal)] = signals.items()
+    column = Sensor(signal, time_ms, absent(signal.values))
+    return {name: column.marked(column.level)}

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from epic_kit.core.constants import SENSORS
 from epic_kit.core.errors import EpicError
 from epic_kit.core.series import Recording, Series, Signal
-from epic_kit.signals import heart, slow
+from epic_kit.signals import heart, skin, slow
 from epic_kit.signals.extractor import Extractor as Extractor
 from epic_kit.signals.sensor import STEP_MS, TRACK_HZ
 
@@ -23,16 +22,16 @@ BUILT_IN = (
     Extractor("heart", ("ecg", "bvp"), _PULSE | {"pulse_transit_ms": "ms"}, heart.tracks),
     Extractor("heart", ("ecg",), _HEART, heart.tracks),
     Extractor("heart", ("bvp",), _PULSE, heart.tracks),
-    Extractor("skin_conductance", ("gsr",), _SKIN, slow.skin_conductance),
+    Extractor("skin_conductance", ("gsr",), _SKIN, skin.conductance),
     Extractor("breathing", ("rsp",), {"breathing_rate_per_min": "1/min", "breathing_depth": ""}, slow.breathing),
-    Extractor("temperature", ("skt",), {"temperature_change_c_per_min": "°C/min"}, slow.temperature),
+    Extractor("temperature", ("skt",), {"temperature_change_c_per_min": "°C/min"}, skin.temperature),
     *(Extractor(name, (name,), {f"{name}_envelope": ""}, slow.muscle) for name in SENSORS if name.startswith("emg")),
 )
 
 
 def ready_track(column: str) -> Extractor:
     """An extractor that only brings a column, which is a feature already, to the tracks' rate."""
-    return Extractor(column, (column,), {column: ""}, partial(slow.resampled, column))
+    return Extractor(column, (column,), {column: ""}, slow.resampled)
 
 
 def extractors_for(sensors: Iterable[str], extractors: Sequence[Extractor] = ()) -> list[Extractor]:

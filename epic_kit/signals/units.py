@@ -11,11 +11,10 @@ import numpy as np
 
 from epic_kit.core.errors import EpicError
 from epic_kit.core.series import Recording, Signal
+from epic_kit.signals.sensor import SENTINELS, absent
 
 # Pulse and breathing have no unit that devices share, and stay in their own.
 STANDARD_UNITS = {"ecg": "mV", "gsr": "µS", "skt": "°C", "emg_zygo": "µV", "emg_coru": "µV", "emg_trap": "µV"}
-# What devices and people write in place of a missing sample.
-SENTINELS = (-99999.0, -32768.0, -9999.0, -999.9, -999.0, 9999.0, 32767.0, 65535.0, 99999.0)
 PLAUSIBLE_US = (2e-4, 100.0)  # below lie siemens; above lie kΩ, nS and counts. CASE has 3 to 66 µS.
 WARMEST_C = 45.0
 ANOTHER_UNIT = 150.0  # times the usual level. People differ up to 20-fold, and prefixes 1000-fold.
@@ -52,7 +51,7 @@ def _converted(sensor: str, signal: Signal, source: str) -> Signal:
         return replace(signal, unit=standard)
     with np.errstate(divide="ignore", over="ignore"):
         values = convert(signal.values)
-    values[np.isinf(values) | np.isin(signal.values, np.array(SENTINELS, signal.values.dtype))] = np.nan
+    values[np.isinf(values) | absent(signal.values)] = np.nan
     return replace(signal, values=values, unit=standard)
 
 
