@@ -1,5 +1,7 @@
 """The `epic` command. Its modules parse and print; they import the library inside each command, so help is quick."""
 
+import atexit
+import gc
 import logging
 import sys
 from collections import Counter
@@ -43,6 +45,7 @@ class _ConsoleHandler(logging.Handler):
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python ends by searching all that SciPy and PyTorch have imported for garbage
     log.addHandler(_ConsoleHandler())
     log.setLevel(logging.INFO)
     log.propagate = False

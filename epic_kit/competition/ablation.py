@@ -7,14 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from epic_kit.competition.layout import FoldId, find_folds
-from epic_kit.competition.load import Trial, as_inputs, load_folds
+from epic_kit.competition.load import load_folds
 from epic_kit.core.errors import EpicError
 from epic_kit.core.progress import progress
-from epic_kit.core.series import Series
+from epic_kit.core.series import Recording, Series
 from epic_kit.evaluation.fold import gather
 from epic_kit.evaluation.outcome import Outcome
 from epic_kit.evaluation.plan import Plan
 from epic_kit.evaluation.run import Run
+from epic_kit.io.inputs import RecordedTrial
+from epic_kit.io.recording import as_inputs
 from epic_kit.models.inference import infer
 from epic_kit.models.transformer.backend import choose_backend
 from epic_kit.models.windows import input_count
@@ -33,10 +35,10 @@ def with_noise(run: Run, outcomes: Mapping[FoldId, Outcome], data: Path | None) 
     run.verify(data, folds)
     backend = choose_backend("auto", "auto", settings, input_count(settings, len(folds[0].test[0].inputs.names)))
 
-    def noise(fold_id: FoldId, trial: Trial) -> Trial:
-        seed = [settings.seed, fold_id.scenario, fold_id.fold or 0, trial.subject, trial.video]
-        values = np.random.default_rng(seed).standard_normal((len(settings.channels), trial.recorded_steps), np.float32)
-        recording = Series(trial.recorded_start_ms, trial.recorded_hz, settings.channels, values.T)
+    def noise(fold_id: FoldId, trial: RecordedTrial) -> RecordedTrial:
+        seed = [settings.seed, fold_id.scenario, fold_id.fold or 0, int(trial.subject), int(trial.stimulus)]
+        values = np.random.default_rng(seed).standard_normal((len(settings.channels), trial.about.steps), np.float32)
+        recording = Recording.of(Series(trial.about.start_ms, trial.about.rate_hz, settings.channels, values.T))
         return replace(trial, inputs=as_inputs(recording, settings.inputs))
 
     ablated = {}

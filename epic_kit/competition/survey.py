@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from epic_kit.competition.layout import FoldId, find_folds
-from epic_kit.competition.pairs import Pair, read_pairs
-from epic_kit.io.readers import recording_reader
+from epic_kit.competition.load import FoldData, read_folds
 
 
 @dataclass(frozen=True)
@@ -23,9 +22,10 @@ class FoldSummary:
 @dataclass(frozen=True)
 class Survey:
     folds: list[FoldSummary]
-    sensors: dict[str, float]  # each one's share of empty samples, averaged over the recordings
+    sensors: dict[str, float]  # each one's share of gaps, averaged over the recordings
     rates_hz: list[float]
     faults: list[str]
+    warnings: list[str]  # that name dead sensors and recordings
 
     @property
     def ok(self) -> bool:
@@ -34,22 +34,19 @@ class Survey:
 
 def survey(data: Path | str, scenario: int | None = None, fold: int | None = None) -> Survey:
     """Read every file as training would, and collect the faults instead of stopping at the first."""
-    folds = find_folds(data, scenario, fold)
-    pairs, faults = read_pairs(folds, recording_reader(None, ()))
-    gaps: dict[str, list[float]] = {}
-    for entry in (pair.recording.entry for pair in pairs):
-        for sensor, share in zip(entry.facts["sensors"], entry.values.tolist(), strict=True):
-            gaps.setdefault(sensor, []).append(share)
+    reading = read_folds(find_folds(data, scenario, fold), "tracks")
+    health = reading.health
     return Survey(
-        folds=[_summarise(fold.id, [pair for pair in pairs if pair.fold == fold.id]) for fold in folds],
-        sensors={sensor: sum(shares) / len(shares) for sensor, shares in gaps.items()},
-        rates_hz=sorted({pair.recording.entry.facts["recorded_hz"] for pair in pairs}),
-        faults=faults,
+        folds=[_summarise(each) for each in reading.folds],
+        sensors=health.gaps,
+        rates_hz=sorted({rate_hz for trial in reading.trials for rate_hz in trial.about.rates_hz.values()}),
+        faults=reading.faults + health.faults,
+        warnings=health.warnings,
     )
 
 
-def _summarise(fold_id: FoldId, pairs: list[Pair]) -> FoldSummary:
-    train = sum(pair.split == "train" for pair in pairs)
-    subjects, videos = ({pair.ids[place] for pair in pairs} for place in (0, 1))
-    hours = sum(pair.recording.span_ms[1] - pair.recording.span_ms[0] for pair in pairs) / 3.6e6
-    return FoldSummary(fold_id, train, len(pairs) - train, len(subjects), len(videos), hours)
+def _summarise(fold: FoldData) -> FoldSummary:
+    trials = fold.train + fold.test
+    subjects, videos = {trial.subject for trial in trials}, {trial.stimulus for trial in trials}
+    hours = sum(trial.about.end_ms - trial.about.start_ms for trial in trials) / 3.6e6
+    return FoldSummary(fold.id, len(fold.train), len(fold.test), len(subjects), len(videos), hours)

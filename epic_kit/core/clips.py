@@ -8,10 +8,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from epic_kit.competition.load import Trial
 from epic_kit.core.constants import NEUTRAL
 from epic_kit.core.series import Series, interpolate
 from epic_kit.core.settings import Settings
+from epic_kit.core.trials import Trial
 from epic_kit.signals.normalise import UNSETTLED, normalise, traits
 
 LATE_MS = 10_000
@@ -82,8 +82,8 @@ def as_clips(trials: Sequence[Trial], settings: Settings) -> list[Clip]:
             trial = trials[place]
             labels = np.full((len(trial.time_ms), 2), np.nan) if trial.labels is None else trial.labels
             clips[place] = Clip(
-                trial.subject,
-                trial.video,
+                int(trial.subject),
+                int(trial.stimulus),
                 trial.name,
                 series,
                 own,

@@ -1,6 +1,5 @@
 """Writing files and folders: whole or not at all, and never over what the user would miss."""
 
-import hashlib
 import os
 import shutil
 import uuid
@@ -17,6 +16,7 @@ from epic_kit.core.errors import EpicError
 PARTIAL_SUFFIX = ".partial"
 STAGING = ".epic-staging"
 HASH = xxhash.xxh3_128
+BLOCK_BYTES = 1 << 18
 
 
 def digest(content: bytes) -> str:
@@ -25,8 +25,11 @@ def digest(content: bytes) -> str:
 
 def file_digest(path: Path) -> str:
     """`digest` of the file's content, which is never in memory as a whole."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, HASH).hexdigest()
+    found = HASH()
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(BLOCK_BYTES):
+            found.update(block)
+    return found.hexdigest()
 
 
 def cache_root() -> Path:

@@ -1,5 +1,7 @@
 """The one pool of processes, for loading and for training. joblib keeps it between calls, so imports are paid once."""
 
+import atexit
+import gc
 import logging
 import logging.handlers
 import os
@@ -116,6 +118,7 @@ def _start_worker(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":  # on Windows a launcher can stand in between
         threading.Thread(target=watch, daemon=True).start()
+    atexit.register(gc.freeze)  # the parent waits for the last garbage collection, which is slow after large imports
     process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize  # or importing PyTorch counts as a leak, and ends the worker
 
 

@@ -8,15 +8,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from epic_kit.competition.load import load_recordings
+from epic_kit.competition.layout import parse_name
 from epic_kit.core.clips import as_clips
 from epic_kit.core.constants import DEFAULT_RUN, DIMENSIONS, HIGHEST, LOWEST, NEUTRAL, Device
 from epic_kit.core.errors import EpicError
 from epic_kit.core.files import output, require_writable
 from epic_kit.core.progress import progress
 from epic_kit.core.series import interpolate
+from epic_kit.core.trials import Trial
 from epic_kit.evaluation.run import Run
 from epic_kit.evaluation.summary import summarise
+from epic_kit.io.inputs import load_inputs
+from epic_kit.io.options import ReadOptions
 from epic_kit.models.inference import infer
 from epic_kit.models.transformer.backend import choose_backend
 from epic_kit.models.windows import input_count
@@ -49,12 +52,16 @@ def predict(
     targets = _targets(paths, Path(out)) if out else {}
     run = Run.open(Path(run_dir))
     settings, outcomes = run.settings, run.outcomes()
-    trials = load_recordings(paths, settings.inputs, settings.channels)
+    trials = []
+    for place, each in enumerate(load_inputs(paths, settings.inputs, ReadOptions.of(channels=settings.channels))):
+        subject, video = parse_name(paths[place].name) or (-1 - place, 0)
+        time_ms = each.about.start_ms + 50 * np.arange(round((each.about.end_ms - each.about.start_ms) / 50) + 1)
+        trials.append(Trial(str(subject), str(video), paths[place].stem, each.inputs, time_ms, None))
     for path, trial in zip(paths, trials, strict=True):
         if np.isnan(trial.inputs.values).all():
             raise EpicError(f"{path}: every sensor is empty, stuck or only noise, so there is nothing to predict from.")
     if same_subject:
-        trials = [replace(trial, subject=0) for trial in trials]
+        trials = [replace(trial, subject="0") for trial in trials]
     clips = [clip.every(settings.stride_s) for clip in as_clips(trials, settings)]
     backend = choose_backend(device, "auto", settings, input_count(settings, len(trials[0].inputs.names)))
     ratings = []

@@ -1,34 +1,35 @@
-"""Reading many files through the cache, each distinct content once."""
+"""Reading many files through the cache, each distinct content once, on all cores."""
 
-import threading
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-import numpy as np
-
-from epic_kit.core.constants import DIMENSIONS
-from epic_kit.core.parallel import in_parallel
+from epic_kit.core.errors import EpicError
+from epic_kit.core.files import digest
+from epic_kit.core.parallel import core_count, in_parallel
+from epic_kit.core.progress import progress
 from epic_kit.io import cache
-from epic_kit.io.annotations import template_times, training_labels
 from epic_kit.io.header import FileFault
-from epic_kit.io.recording import Inputs, as_inputs, parse_recording
-from epic_kit.io.table import read_table
-from epic_kit.signals import TRACKS_VERSION
 
-WORKER_BYTES = 2e9  # a file goes to another process if a job of files its size would repay starting them
+# Work is counted in bytes of CSV, of which a core turns about 100 MB a second into tracks.
+FILE_WORK = 100_000  # what any file costs beside its bytes
+PACK_WORK = 12_000_000  # goes to a worker, and into the cache, in one piece
+WORKERS_FROM = 200_000_000  # less does not repay starting them
+ROUND_WORK = 2_000_000_000  # is hashed and then parsed, while the operating system still has it in memory
+MOST_WORKERS = 16  # each holds its own NumPy, SciPy and Polars
 
-Parsed = tuple[dict[str, Any], np.ndarray]
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
 class Reader:
-    """One way to turn a file into a cache entry. `name` covers all that the entry depends on, but the content."""
+    """One way to turn files into cache entries."""
 
-    name: str
-    parse: Callable[[bytes, str], Parsed]
-    mapped: bool = False
+    name: str  # covers all that an entry depends on, but the content
+    parse: Callable[[list[Path]], Iterable[cache.Entry | EpicError]]  # a file's fault takes its place
+    files_of: Callable[[Path], Sequence[Path]] = lambda path: [path]  # for a recording that is several files
 
 
 @dataclass(frozen=True)
@@ -36,81 +37,121 @@ class Read:
     digest: str
     entry: cache.Entry
 
+
+@dataclass
+class _Job:
+    path: Path
+    reader: Reader
+    stamps: dict[Path, cache.Stamp]
+    digest: str = ""
+
     @property
-    def span_ms(self) -> tuple[float, float]:
-        """A recording's first and last time."""
-        facts = self.entry.facts
-        start_ms = facts["recorded_start_ms"]
-        return start_ms, start_ms + (facts["recorded_steps"] - 1) * 1000 / facts["recorded_hz"]
+    def key(self) -> str:
+        return f"{self.digest}{self.path.suffix.lower()}.{self.reader.name}"
+
+    @property
+    def work(self) -> int:
+        return FILE_WORK + sum(stamp[0] for stamp in self.stamps.values())
 
 
-def _labels(content: bytes, source: str) -> Parsed:
-    return {}, np.column_stack(training_labels(read_table(content, source, DIMENSIONS)))  # time, valence, arousal
-
-
-def _template(content: bytes, source: str) -> Parsed:
-    return {}, template_times(read_table(content, source))
-
-
-LABELS, TEMPLATE = Reader("labels", _labels), Reader("times", _template)
-
-
-def recording_reader(inputs: Inputs | None, channels: tuple[str, ...]) -> Reader:
-    """Read a recording as `inputs`, or for None only its description."""
-
-    def parse(content: bytes, source: str) -> Parsed:
-        recording = parse_recording(content, source, channels)
-        facts = {
-            "sensors": recording.names,
-            "recorded_hz": recording.rate_hz,
-            "recorded_steps": len(recording),
-            "recorded_start_ms": recording.start_ms,
-        }
-        if inputs is None:
-            return facts, np.isnan(recording.values).mean(axis=0)
-        series = as_inputs(recording, inputs)
-        return facts | {"start_ms": series.start_ms, "rate_hz": series.rate_hz, "names": series.names}, series.values
-
-    name = f"tracks{TRACKS_VERSION}" if inputs == "tracks" else inputs or "gaps"
-    chosen = cache.digest(",".join(sorted(channels)).encode())[:8]
-    return Reader(f"{chosen}.{name}", parse, mapped=inputs == "raw")
-
-
-def _build(path: Path, digest: str, reader: Reader, entry: Path) -> None:
-    content = path.read_bytes()
-    if cache.digest(content) != digest:
-        raise FileFault(str(path), None, "the file changed while it was being read.")
-    cache.store(entry, *reader.parse(content, str(path)))
-
-
-def read_all(jobs: Sequence[tuple[Path, Reader]]) -> list[Read | FileFault]:
+def read_all(files: Sequence[tuple[Path, Reader]]) -> list[Read | FileFault]:
     """Read each file with its reader. A file's fault takes its place, so that all faults can be told at once."""
-    folder = cache.cache_folder()
-    known = cache.KnownDigests(path for path, _ in jobs)
-    entries: dict[str, cache.Entry | None] = {}
-    locks: dict[str, threading.Lock] = {}
-
-    def read(path: Path, reader: Reader) -> Read:
-        digest = known.look(path)
-        name = f"{digest}.{reader.name}"
-        with locks.setdefault(name, threading.Lock()):
-            entry = entries.get(name) or cache.retrieve(folder / name, mapped=reader.mapped)
-            if entry is None:
-                _build(path, digest, reader, folder / name)
-                entry = cache.retrieve(folder / name, mapped=reader.mapped)
-            if entry is None:
-                raise FileFault(str(path), None, f"its entry in the cache, {folder / name}, did not stay whole.")
-            entries[name] = entry
-        return Read(digest, entry)
-
-    def attempt(job: tuple[Path, Reader]) -> Read | FileFault:
+    jobs: dict[int, _Job] = {}
+    results: dict[int, Read | FileFault] = {}
+    for place, (path, reader) in enumerate(files):
         try:
-            return read(*job)
-        except FileFault as fault:
-            return fault.with_traceback(None)  # the frames would keep the file's content in memory
-        except OSError as error:
-            return FileFault(str(job[0]), None, f"cannot be read: {error.strerror}.")
+            jobs[place] = _Job(path, reader, {file: cache.stamp_of(file) for file in reader.files_of(path)})
+        except (EpicError, OSError) as error:
+            results[place] = as_fault(error, path)
 
-    results = list(in_parallel(attempt, jobs, "Reading", processes=1))
-    known.save()
-    return results
+    known = cache.KnownDigests()
+    packs = {key: path for name in {reader.name for _, reader in files} for key, path in cache.packs(name).items()}
+    entries: dict[str, cache.Entry | FileFault] = {}
+    with progress("Reading", sum(job.work for job in jobs.values())) as advance:
+        for places in _batches(jobs, lambda place: jobs[place].work, ROUND_WORK):
+            for place in places:
+                try:
+                    jobs[place].digest = _digest(jobs[place], known)
+                except OSError as error:
+                    results[place] = as_fault(error, jobs.pop(place).path)
+            known.save()
+            _fill(entries, [jobs[place] for place in places if place in jobs], packs, advance)
+    for place, job in jobs.items():
+        entry = entries[job.key]
+        if isinstance(entry, FileFault):  # perhaps found in another file with the same content
+            results[place] = FileFault(str(job.path) + entry.args[0], *entry.args[1:])
+        else:
+            results[place] = Read(job.digest, entry)
+    return [results[place] for place in range(len(files))]
+
+
+def as_fault(error: EpicError | OSError, source: Path | str) -> FileFault:
+    """The error as a fault that names its source, and that keeps no file's content in memory."""
+    if isinstance(error, FileFault):
+        return FileFault(*error.args)
+    if isinstance(error, OSError):
+        return FileFault(str(source), None, f"cannot be read: {error.strerror or error}.")
+    return FileFault(str(source), None, str(error).removeprefix(f"{source}: "))
+
+
+def _digest(job: _Job, known: cache.KnownDigests) -> str:
+    digests = {file: known.look(file, stamp) for file, stamp in job.stamps.items()}
+    if list(digests) == [job.path]:
+        return digests[job.path]
+    return digest(repr(sorted((file.name, found) for file, found in digests.items())).encode())
+
+
+def _fill(
+    entries: dict[str, cache.Entry | FileFault],
+    jobs: list[_Job],
+    packs: dict[str, Path],
+    advance: Callable[[float], None],
+) -> None:
+    """Add the jobs' entries: from the cache where it has them, and otherwise by parsing."""
+    wanted = {job.key: job for job in jobs if job.key not in entries}
+    stored = sorted({packs[key] for key in wanted if key in packs})
+    size = sum(path.stat().st_size for path in stored if path.exists())
+    for pack in in_parallel(cache.load_pack, stored, processes=_processes(size / 10)):  # ten times as quick as parsing
+        entries.update((key, entry) for key, entry in pack.items() if key in wanted)
+
+    missing = defaultdict(list)
+    for key, job in wanted.items():
+        if key not in entries:
+            missing[job.reader.name].append(job)
+    batches = [batch for alike in missing.values() for batch in _batches(alike, lambda job: job.work, PACK_WORK)]
+    work = [sum(job.work for job in batch) for batch in batches]
+    advance(sum(job.work for job in jobs) - sum(work))
+    for built, amount in zip(in_parallel(_build, batches, processes=_processes(sum(work))), work, strict=True):
+        entries.update(built)
+        advance(amount)
+
+
+def _processes(work: float) -> int:
+    return min(core_count(), MOST_WORKERS) if work > WORKERS_FROM else 1
+
+
+def _build(jobs: list[_Job]) -> dict[str, cache.Entry | FileFault]:
+    """Parse files of one reader into one pack. A fault's source is cut down to what follows the job's path."""
+    reader = jobs[0].reader
+    entries, faults = {}, {}
+    for job, parsed in zip(jobs, reader.parse([job.path for job in jobs]), strict=True):
+        if any(not file.exists() or cache.stamp_of(file) != stamp for file, stamp in job.stamps.items()):
+            parsed = EpicError("the file changed while it was being read.")
+        if isinstance(parsed, EpicError):
+            source, line, cause = as_fault(parsed, job.path).args
+            within = source.removeprefix(str(job.path)) if source.startswith(str(job.path)) else f" ({source})"
+            faults[job.key] = FileFault(within, line, cause)
+        else:
+            entries[job.key] = parsed
+    return {**(cache.save_pack(reader.name, entries) if entries else {}), **faults}
+
+
+def _batches(items: Iterable[Item], work: Callable[[Item], int], limit: int) -> Iterator[list[Item]]:
+    batch, total = [], 0
+    for item in list(items):
+        batch.append(item)
+        if (total := total + work(item)) >= limit:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch

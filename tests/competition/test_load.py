@@ -10,15 +10,19 @@ import pandas as pd
 import pytest
 
 from epic_kit.competition.layout import find_folds
-from epic_kit.competition.load import as_inputs, load_folds, load_recordings
+from epic_kit.competition.load import load_folds
 from epic_kit.competition.survey import survey
 from epic_kit.core.errors import EpicError
-from epic_kit.io import cache, readers
-from epic_kit.io.recording import read_recording
+from epic_kit.io import cache, store
+from epic_kit.io import inputs as loading
+from epic_kit.io.inputs import load_inputs
+from epic_kit.io.options import ReadOptions
+from epic_kit.io.recording import as_inputs, read_recording
 
 RECORDING = "scenario_1/train/physiology/sub_2_vid_3.csv"
 LABELS = "scenario_1/train/annotations/sub_2_vid_3.csv"
 TEMPLATE = "scenario_1/test/annotations/sub_7_vid_3.csv"
+MS = ReadOptions.of(time_unit="ms")
 
 
 def load(data, inputs="tracks", channels=()):
@@ -37,8 +41,8 @@ def rewrite(path, change):
 @pytest.fixture
 def parsed(monkeypatch):
     """The recordings that were parsed."""
-    sources, parse = [], readers.parse_recording
-    monkeypatch.setattr(readers, "parse_recording", lambda *a: sources.append(a[1]) or parse(*a))
+    sources, parse = [], loading.read_session
+    monkeypatch.setattr(loading, "read_session", lambda *a: sources.append(a[0]) or parse(*a))
     return sources
 
 
@@ -51,14 +55,14 @@ def settled(monkeypatch):
 @pytest.mark.parametrize("inputs", ["tracks", "raw"])
 def test_a_fold_holds_its_files(data, inputs):
     fold = load(data, inputs)[0]
-    assert ([t.subject for t in fold.train], [t.name for t in fold.test]) == ([2, 10], ["sub_7_vid_3"])
+    assert ([t.subject for t in fold.train], [t.name for t in fold.test]) == (["2", "10"], ["sub_7_vid_3"])
     assert fold.sensors == ("gsr", "skt") and len(fold.digests) == 6 and RECORDING in fold.digests
-    trial, direct = fold.train[0], as_inputs(read_recording(data / RECORDING), inputs)
+    trial, direct = fold.train[0], as_inputs(read_recording(data / RECORDING, MS), inputs)
     assert (trial.inputs.names, trial.inputs.rate_hz, len(trial.inputs)) == (direct.names, direct.rate_hz, len(direct))
     np.testing.assert_array_equal(trial.inputs.values, direct.values)
-    np.testing.assert_array_equal(load_recordings([data / RECORDING], inputs)[0].inputs.values, direct.values)
+    np.testing.assert_array_equal(load_inputs([data / RECORDING], inputs, MS)[0].inputs.values, direct.values)
     np.testing.assert_allclose(trial.labels, np.column_stack([2 + trial.time_ms / 10_000, np.ones(401)]))
-    assert (trial.recorded_hz, trial.recorded_steps) == (20, 401)
+    assert (trial.about.rate_hz, trial.about.steps) == (20, 401)
     assert fold.test[0].labels is None and fold.test[0].time_ms[[0, -1]].tolist() == [5000, 15000]
     assert len(replace(trial.inputs, values=direct.values[:3])) == 3
 
@@ -72,7 +76,7 @@ def test_each_content_is_parsed_once_for_each_choice_of_channels(data, parsed):
 
 def test_a_new_version_of_the_tracks_is_not_served_from_the_cache(data, parsed, monkeypatch):
     load(data)
-    monkeypatch.setattr("epic_kit.io.readers.TRACKS_VERSION", -1)
+    monkeypatch.setattr("epic_kit.io.inputs.TRACKS_VERSION", -1)
     load(data)
     assert len(parsed) == 6
 
@@ -82,7 +86,10 @@ def test_unchanged_files_are_not_read_again(data, settled, monkeypatch):
     read, open_file = [], type(data).open
     monkeypatch.setattr(type(data), "open", lambda path, *a, **k: read.append(path.suffix) or open_file(path, *a, **k))
     load(data)
-    assert read and ".csv" not in read
+    assert ".csv" not in read
+    (data / LABELS).touch()
+    load(data)
+    assert read.count(".csv") == 1
 
 
 def test_a_change_that_keeps_size_and_modification_time_is_noticed(data, settled):
@@ -105,7 +112,7 @@ def test_damaged_entries_are_rebuilt(data, cache_root, settled, inputs, damage):
         swapped = list(entries.values())[place - 1]
         path.write_bytes({"emptied": b"", "cut": content[:-40], "flipped": flipped, "swapped": swapped}[damage])
     assert contents(load(data, inputs)) == expected
-    assert all(cache.retrieve(path) for path in entries)
+    assert all(store.load(path) for path in entries)
 
 
 def test_a_full_disk_leaves_no_entry_behind(data, cache_root, monkeypatch):
@@ -173,7 +180,7 @@ def test_a_broken_folder_gives_one_fault(data, message):
 
 def test_check_summarises_a_folder_and_lists_all_its_faults(data, epic):
     clean = epic("check", "--data", data).stdout
-    assert "scenario_4/fold_1 2 1 3 1" in " ".join(clean.split()) and "gsr, skt, at 20 Hz" in clean
+    assert "scenario_4/fold_1 2 1 3 1" in " ".join(clean.split()) and "skt (0.0% gaps), at 20 Hz" in clean
     (data / RECORDING).write_text("time,gsr,skt\n0,1,1\n50,oops,1\n")
     rewrite(data / LABELS, lambda frame: frame.assign(valence=11))
     (data / "scenario_4/fold_1/train/physiology/sub_10_vid_3.csv").unlink()

@@ -35,7 +35,7 @@ def test_the_four_designs(tiny):
         subjects, videos = ({getattr(t, id) for t in fold.test} - {getattr(t, id) for t in fold.train} for id in IDS)
         assert (len(subjects), len(videos)) == {1: (0, 0), 2: (1, 0), 3: (0, 2), 4: (0, 4)}[fold.id.scenario]
         assert fold.sensors == SENSORS
-        assert all(len(trial.time_ms) == 601 and trial.recorded_steps == 5001 for trial in fold.test)
+        assert all(len(trial.time_ms) == 601 and trial.about.steps == 5001 for trial in fold.test)
         assert min(trial.time_ms[-1] for trial in fold.train) >= 80_000
     with pytest.raises(EpicError, match="a template, not labels"):
         read_labels(out / "data")

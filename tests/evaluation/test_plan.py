@@ -8,9 +8,10 @@ import torch
 
 from epic_kit import Settings
 from epic_kit.competition.layout import find_folds
-from epic_kit.competition.load import Trial, load_folds
+from epic_kit.competition.load import load_folds
 from epic_kit.core.clips import as_clips
 from epic_kit.core.series import Series
+from epic_kit.core.trials import Trial
 from epic_kit.evaluation.plan import Plan
 from epic_kit.models.windows import WindowBank
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from epic_kit.core.progress import log
 if TYPE_CHECKING:
     import pandas as pd
 
-    Scored = Path | str | pd.DataFrame
+    Scored: TypeAlias = Path | str | pd.DataFrame
 
 __all__ = ["Comparison", "Difference", "Row", "Score", "compare", "read_labels", "score", "score_predictions"]
 
