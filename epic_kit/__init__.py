@@ -18,17 +18,19 @@ if TYPE_CHECKING:
     from epic_kit.competition.submission.score import compare as compare
     from epic_kit.competition.submission.score import score as score
     from epic_kit.competition.submission.submit import submit as submit
-    from epic_kit.competition.survey import survey as survey
     from epic_kit.core.settings import Settings as Settings
     from epic_kit.evaluation.predict import predict as predict
     from epic_kit.io.tracks import features as features
+    from epic_kit.jobs.survey import survey as survey
     from epic_kit.jobs.training import train as train
     from epic_kit.reporting.page import report as report
     from epic_kit.signals.extractor import Extractor as Extractor
+    from epic_kit.study.study import Study as Study
 
 _MODULES = {
     "Extractor": "signals.extractor",
     "Settings": "core.settings",
+    "Study": "study.study",
     "bench_kernels": "bench",
     "check": "competition.submission.check",
     "compare": "competition.submission.score",
@@ -39,7 +41,7 @@ _MODULES = {
     "score": "competition.submission.score",
     "simulate": "competition.simulate",
     "submit": "competition.submission.submit",
-    "survey": "competition.survey",
+    "survey": "jobs.survey",
     "train": "jobs.training",
 }
 __all__ = ["EpicError", *_MODULES]

@@ -10,6 +10,9 @@ from rich.console import Console
 from rich.table import Table
 
 DataOption = Annotated[Path, typer.Option("--data", envvar="EPIC_DATA", help="The folder that holds scenario_1 to 4.")]
+DataOrStudyOption = Annotated[
+    Path, typer.Option("--data", envvar="EPIC_DATA", help="A study file, or the folder that holds scenario_1 to 4.")
+]
 ScenarioOption = Annotated[Literal["all", "1", "2", "3", "4"], typer.Option(help="One scenario, or all.")]
 FoldOption = Annotated[int | None, typer.Option(min=0, help="One fold of the scenario.", show_default="all")]
 ForceOption = Annotated[bool, typer.Option("--force", help="Replace a file that epic-kit did not write.")]

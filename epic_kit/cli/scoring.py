@@ -5,11 +5,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from epic_kit.cli.common import DEFAULT_DATA, DataOption, FoldOption, ScenarioOption, print_table, scenario_number
+from epic_kit.cli.common import (
+    DEFAULT_DATA,
+    DataOrStudyOption,
+    FoldOption,
+    ScenarioOption,
+    print_table,
+    scenario_number,
+)
+from epic_kit.core.errors import EpicError
 
 if TYPE_CHECKING:
     from epic_kit.competition.submission.score import Comparison, Score
     from epic_kit.competition.survey import Survey
+    from epic_kit.study.survey import StudySurvey
 
 app = typer.Typer()
 
@@ -17,21 +26,24 @@ app = typer.Typer()
 @app.command()
 def check(
     submission: Annotated[Path | None, typer.Argument(help="A zip or a folder. Leave out to check the data.")] = None,
-    data: DataOption = DEFAULT_DATA,
+    data: DataOrStudyOption = DEFAULT_DATA,
     scenario: ScenarioOption = "all",
     fold: FoldOption = None,
 ) -> None:
-    """List every fault of a submission, or of the data folder itself.
+    """List every fault of a submission, or of the data itself: a study file, or the benchmark's folder.
 
     A submission is held against the data's test templates: name, paths, rows, times, finite values and range.
     """
-    if submission is None:
-        from epic_kit.competition.survey import survey
+    if submission is None or submission.suffix.lower() == ".toml":
+        from epic_kit.jobs.survey import survey
 
+        data = submission or data
         found = survey(data, scenario_number(scenario), fold)
         _print_survey(data, found)
         _conclude(data, found.faults, "no faults")
         return
+    if data.is_file():
+        raise EpicError(f"A study has no submissions. Check it with `epic check --data {data}`.")
 
     from epic_kit.competition.submission.check import check
 
@@ -109,13 +121,29 @@ def _interval(bounds: tuple[float, float] | None) -> str:
     return f"{bounds[0]:.3f} to {bounds[1]:.3f}" if bounds else "unknown (one subject)"
 
 
-def _print_survey(data: Path, survey: "Survey") -> None:
-    rows = [[str(f.id), *map(str, (f.train, f.test, f.subjects, f.videos)), f"{f.hours:.1f}"] for f in survey.folds]
-    print_table(f"Readable trials in {data}", ["Fold", "Train", "Test", "Subjects", "Videos", "Hours"], rows)
-    if survey.sensors:
-        sensors = (name + (f" ({share:.2%} empty)" if share else "") for name, share in survey.sensors.items())
+def _print_survey(data: Path, survey: "Survey | StudySurvey") -> None:
+    from epic_kit.io.health import listed
+    from epic_kit.study.survey import StudySurvey
+
+    if not isinstance(survey, StudySurvey):
+        rows = [[str(f.id), *map(str, (f.train, f.test, f.subjects, f.videos)), f"{f.hours:.1f}"] for f in survey.folds]
+        print_table(f"Readable trials in {data}", ["Fold", "Train", "Test", "Subjects", "Videos", "Hours"], rows)
+    elif survey.trials:
+        rated = "rated once each" if survey.rated_once else "rated continuously"
+        typer.echo(f"Readable trials: {survey.trials}, {rated}, {60 * survey.hours:.0f} minutes in all.")
+        typer.echo(f"Subjects: {len(survey.subjects)} ({listed(survey.subjects)}).")
+        typer.echo(f"Stimuli: {len(survey.stimuli)} ({listed(survey.stimuli)}).")
+        for each in survey.targets:
+            typer.echo(
+                f"Target {each.name}: on a scale from {each.scale[0]:g} to {each.scale[1]:g}, rated from "
+                f"{each.lowest:.4g} to {each.highest:.4g}, with a mean of {each.mean:.3g}."
+            )
+    if survey.sensors and survey.rates_hz:
+        sensors = (f"{name} ({share:.1%} gaps)" for name, share in survey.sensors.items())
         rates = dict.fromkeys(f"{rate:.5g}" for rate in (survey.rates_hz[0], survey.rates_hz[-1]))
         typer.echo(f"Sensors: {', '.join(sensors)}, at {' to '.join(rates)} Hz.")
+    for warning in survey.warnings:
+        typer.echo(f"Warning: {warning}")
 
 
 def _conclude(subject: Path, faults: list[str], otherwise: str) -> None:

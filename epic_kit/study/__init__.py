@@ -1,0 +1,1 @@
+"""A lab's own data set: its study file, its trials, and the outer folds that test a model on it."""
