@@ -13,6 +13,7 @@ NEIGHBOURS = 9
 FEWEST_BEATS = 4
 MAINS_HZ = 55.0  # one broad notch serves both 50 and 60 Hz
 SAME_BEAT_S = 0.2  # peaks that are closer belong to one beat
+LATEST_HALFWAY_S = 0.52  # a weaker pulse halfway between two is a second wave up to this delay, and else in doubt
 
 # The beats' places in samples, which of them are good, and the wave's height at each.
 Found = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -77,7 +78,7 @@ def _halved(qrs: np.ndarray, strength: np.ndarray, peaks: np.ndarray, rate_hz: f
     middles, reach = (peaks[1:] + peaks[:-1]) // 2, round(0.06 * rate_hz)
     rivals = (middles + around(strength, middles, reach).argmax(1) - reach).clip(0, len(qrs) - 1)
     likeness = np.einsum("ij,ij->i", _unit(around(qrs, rivals, reach)), _unit(around(qrs, peaks[1:], reach)))
-    passed_over = (strength[rivals] > 0.2 * strength[peaks[1:]]) & (likeness > 0.93)
+    passed_over = (strength[rivals] > 0.12 * strength[peaks[1:]]) & (likeness > 0.93)
     return local_quantile(np.append(passed_over, False), NEIGHBOURS)
 
 
@@ -85,7 +86,7 @@ def upstrokes(wave: np.ndarray, rate_hz: float) -> Found:
     pulse = band(scipy.ndimage.median_filter(wave, 2 * round(0.02 * rate_hz) + 1), rate_hz, 0.5, 6)
     rise = np.gradient(pulse)
     steepest = scipy.ndimage.maximum_filter1d(rise, round(LONGEST_S * rate_hz))
-    peaks, _ = scipy.signal.find_peaks(rise, height=0.25 * steepest, distance=0.15 * rate_hz)
+    peaks, _ = scipy.signal.find_peaks(rise, height=0.25 * steepest, distance=0.1 * rate_hz)
     faint = rise[peaks] < 0.5 * steepest[peaks]
     if np.count_nonzero(~faint) < FEWEST_BEATS:
         return NOTHING
@@ -100,8 +101,17 @@ def upstrokes(wave: np.ndarray, rate_hz: float) -> Found:
         return NOTHING
     likeness = _likeness(around(rise, peaks, round(0.5 * rate_hz)))
     good = (likeness > 0.7) & (local_quantile(likeness, NEIGHBOURS) > 0.85)
-    good &= ~_doubled(peaks / rate_hz, strengths)
+    good &= ~_doubled(peaks / rate_hz, strengths) & ~_weak_halfway(rise, peaks, rate_hz)
     return between_samples(rise, peaks), good, np.maximum.reduceat(pulse, peaks) - np.minimum.reduceat(pulse, peaks)
+
+
+def _weak_halfway(rise: np.ndarray, peaks: np.ndarray, rate_hz: float) -> np.ndarray:
+    """Where the intervals hold an upstroke halfway along and too late for a second wave: perhaps a weak beat."""
+    reach = round(0.05 * rate_hz)
+    middles = around(rise, (peaks[1:] + peaks[:-1]) // 2, reach)
+    halfway = (np.abs(middles.argmax(1) - reach) < reach) & (middles.max(1) > 0.2 * rise[peaks[1:]])
+    late = np.diff(peaks) / 2 > LATEST_HALFWAY_S * rate_hz
+    return local_quantile(np.append(halfway & late, False), NEIGHBOURS)
 
 
 def _doubled(time_s: np.ndarray, strengths: np.ndarray) -> np.ndarray:
@@ -141,7 +151,7 @@ def _alternation(strengths: np.ndarray) -> np.ndarray:
     if len(deficits) < NEIGHBOURS:
         return np.zeros(len(strengths))
     least, usual, most = (local_quantile(deficits, 25, share) for share in (0.1, 0.5, 0.9))
-    sustained = np.where(np.abs(usual) > 0.02 + 0.4 * (most - least), usual, 0)
+    sustained = np.where(np.abs(usual) > 0.02 + 0.7 * (most - least), usual, 0)
     return sustained.take(np.arange(len(strengths)) - 2, mode="clip") * turns
 
 

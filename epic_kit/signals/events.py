@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from epic_kit.signals.sensor import TRACK_HZ, Sensor, runs
+from epic_kit.signals.sensor import TRACK_HZ, Sensor, local_share, runs
 
 
 @dataclass(frozen=True)
@@ -62,3 +62,8 @@ def in_a_row(trusted: np.ndarray, fewest: int) -> np.ndarray:
     for first, stop in runs(trusted):
         trusted[first:stop] = stop - first >= fewest
     return trusted
+
+
+def no_accident(trusted: np.ndarray, regular: np.ndarray, long_run: int) -> np.ndarray:
+    """`trusted` without the short runs that chance leaves among irregular events."""
+    return in_a_row(trusted, long_run) | (trusted & (local_share(regular, 10) > 0.7))

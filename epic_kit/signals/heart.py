@@ -7,7 +7,7 @@ import scipy
 
 from epic_kit.core.series import Signal
 from epic_kit.signals.detectors import LONGEST_S, NEIGHBOURS, Found, r_peaks, upstrokes
-from epic_kit.signals.events import Events, in_a_row, local_quantile, unbroken_intervals
+from epic_kit.signals.events import Events, in_a_row, local_quantile, no_accident, unbroken_intervals
 from epic_kit.signals.sensor import TRACK_HZ, Sensor, runs
 
 SHORTEST_S = 0.27  # 220 beats a minute
@@ -82,7 +82,7 @@ def _beats(sensor: Sensor, detect: Callable[[np.ndarray, float], Found], enough_
     intervals_s = unbroken_intervals(sensor, time_s)
     regular = np.abs(intervals_s / local_quantile(np.diff(time_s), NEIGHBOURS) - 1) < IRREGULAR
     trusted = (good[1:] * good[:-1] > 0) & regular & (intervals_s > SHORTEST_S) & (intervals_s < LONGEST_S)
-    trusted = in_a_row(trusted, FEWEST_INTERVALS)
+    trusted = in_a_row(no_accident(trusted, regular, 6), FEWEST_INTERVALS)
     # No heart halves or doubles its rate for a few beats and then returns.
     trusted[trusted] = np.abs(np.log2(intervals_s[trusted] / local_quantile(intervals_s[trusted], 41))) < 0.7
     return Events(sensor, time_s, np.where(in_a_row(trusted, FEWEST_INTERVALS), intervals_s, np.nan), sizes[:-1])

@@ -1,6 +1,6 @@
 """One sensor's samples, made safe to filter, and the arithmetic that every track shares."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -11,6 +11,7 @@ from epic_kit.core.series import Signal
 TRACK_HZ = 5.0
 STEP_MS = 1000 / TRACK_HZ
 FLAT_S = 10.0  # a living body never holds a sensor still for this long
+RESTING_S = 120.0  # unless the sensor is coarse beside the changes, and rests on one of its steps
 MOSTLY = 0.5  # a step with more than this share of its samples missing is a gap
 CHUNK = 1 << 18  # samples that are worked on at once, which bounds the memory
 # What devices and people write in place of a missing sample. The small ones count only far outside the signal.
@@ -30,12 +31,22 @@ class Sensor:
 
     @classmethod
     def checked(
-        cls, signal: Signal, time_ms: np.ndarray, flat_s: float = FLAT_S, possible: tuple[float, float] | None = None
+        cls,
+        signal: Signal,
+        time_ms: np.ndarray,
+        flat_s: float = FLAT_S,
+        possible: tuple[float, float] = (-LARGEST_VALUE, LARGEST_VALUE),
+        resting_below: float = -np.inf,
     ) -> "Sensor":
-        """A sensor whose empty, impossible, stuck and sentinel samples are missing."""
+        """A sensor whose empty, impossible, stuck and sentinel samples are missing.
+
+        A value is stuck once it is held for `flat_s`, or for `RESTING_S` if it is under `resting_below`.
+        """
         values = np.ascontiguousarray(signal.values)
-        missing = absent(values, *possible or ())
-        _mark_stuck(values, flat_s * signal.rate_hz, missing)
+        missing = absent(values, *possible)
+        for first, stop in _held(values, flat_s * signal.rate_hz):
+            if values[first] >= resting_below or stop - first >= min(RESTING_S * signal.rate_hz, len(values)):
+                missing[first:stop] = True
         _mark_outliers(values, max(2, round(signal.rate_hz / TRACK_HZ)), missing)
         return cls(Signal(signal.start_ms, signal.rate_hz, values), time_ms, missing)
 
@@ -92,20 +103,21 @@ def absent(values: np.ndarray, lowest: float = -LARGEST_VALUE, highest: float = 
     return missing
 
 
-def _mark_stuck(values: np.ndarray, samples: float, missing: np.ndarray) -> None:
-    """Mark where one value is held for this many samples, or throughout."""
+def _held(values: np.ndarray, samples: float) -> Iterator[tuple[int, int]]:
+    """Where one value starts and stops being held for this many samples, or throughout."""
     samples = min(max(samples, 3), len(values))
     size = max(1, int(samples - 1) // 2)  # so that every such run holds a whole block
     blocks = (len(values) - 1) // size
+    if len(values) == 1:
+        yield 0, 1
     if not (values[: blocks * size : size] == values[size::size]).any():  # the usual case, and quick to tell
-        missing |= len(values) == 1
         return
     same = values[1:] == values[:-1]
     for first, stop in runs(same[: blocks * size].reshape(blocks, size).all(axis=1)) * size:
         first -= np.append(same[max(first - size, 0) : first][::-1], False).argmin()
         stop += np.append(same[stop : stop + size], False).argmin() + 1
         if stop - first >= samples:
-            missing[first:stop] = True
+            yield first, stop
 
 
 def _mark_outliers(values: np.ndarray, held_samples: int, missing: np.ndarray) -> None:
@@ -120,6 +132,8 @@ def _mark_outliers(values: np.ndarray, held_samples: int, missing: np.ndarray) -
     inner_low, inner_high = probes.min(), probes.max()
     for extreme, distance in ((low, inner_low - low), (high, high - inner_high)):
         if distance <= 0.25 * (inner_high - inner_low):  # the usual case, and quick to tell
+            continue
+        if distance < 3.5 * np.diff(np.unique([low, high, *probes])).min():  # the next step of a coarse sensor
             continue
         found = values == extreme
         if extreme not in SMALL_SENTINELS and np.count_nonzero(found) < held_samples:
@@ -154,6 +168,14 @@ def bridged(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
 def runs(mask: np.ndarray) -> np.ndarray:
     """[runs, 2]: where each run of True starts and stops."""
     return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+
+
+def local_share(mask: np.ndarray, reach: int) -> np.ndarray:
+    """The share of True among each entry and those within `reach` of it."""
+    so_far = np.append(0, np.cumsum(mask))
+    steps = np.arange(len(mask))
+    firsts, stops = np.maximum(steps - reach, 0), np.minimum(steps + reach + 1, len(mask))
+    return (so_far[stops] - so_far[firsts]) / (stops - firsts)
 
 
 @lru_cache(64)

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from epic_kit.core.series import Signal
-from epic_kit.signals.events import Events, between_samples, in_a_row, local_quantile, unbroken_intervals
+from epic_kit.signals.events import Events, between_samples, in_a_row, local_quantile, no_accident, unbroken_intervals
 from epic_kit.signals.sensor import FLAT_S, MOSTLY, TRACK_HZ, Sensor, absent, low_pass
 
 SHORTEST_BREATH_S, LONGEST_BREATH_S = 1.0, 15.0
@@ -42,10 +42,20 @@ def breaths(signal: Signal, time_ms: np.ndarray) -> Events:
     depths = np.maximum((chest[peaks[1:]] + chest[peaks[:-1]]) / 2 - troughs, 1e-30)
     clarity = depths / (1.5 * noise[middles] + 1e-30)
     # Drift has peaks too. Breaths follow one another evenly, or else are clear and far outweigh the baseline's moves.
-    outweighs = _local_deviation(swing) > 2.5 * _local_deviation(baseline)
-    trusted = _even(np.diff(peak_s), depths, troughs, clarity) | (outweighs[middles] & (clarity > 15))
+    deviation = _local_deviation(swing)
+    outweighs = (deviation > 2.5 * _local_deviation(baseline))[middles]
+    trusted = _even(np.diff(peak_s), depths, troughs, clarity) | (outweighs & (clarity > 15))
+    # Deep breaths nearby do not vouch for shallow ones.
+    trusted &= (depths > 0.6 * deviation[middles]) | _in_step(np.diff(peak_s), depths)
+    trusted = no_accident(trusted, trusted, 8)
     trusted &= (intervals_s >= SHORTEST_BREATH_S) & (intervals_s <= LONGEST_BREATH_S) & (clarity > 2.5)
     return Events(rsp, peak_s, np.where(in_a_row(trusted, 2), intervals_s, np.nan), depths)
+
+
+def _in_step(intervals_s: np.ndarray, depths: np.ndarray) -> np.ndarray:
+    """The runs of four breaths or more, of which each is about as long and as deep as the last."""
+    alike = in_a_row((np.abs(np.diff(np.log(intervals_s))) < 0.25) & (np.abs(np.diff(np.log(depths))) < 0.4), 3)
+    return np.append(alike, False) | np.append(False, alike)
 
 
 def _local_size(track: np.ndarray) -> np.ndarray:
