@@ -51,9 +51,10 @@ def between_samples(wave: np.ndarray, peaks: np.ndarray) -> np.ndarray:
 
 
 def unbroken_intervals(sensor: Sensor, event_s: np.ndarray) -> np.ndarray:
-    """Seconds between events; NaN where a gap could hide another event."""
-    gaps_so_far = np.interp(event_s, sensor.time_s + 0.5 / TRACK_HZ, np.cumsum(sensor.gaps))
-    return np.where(np.diff(gaps_so_far) > 0, np.nan, np.diff(event_s))
+    """Seconds between events; NaN where a gap could hide another event, or has cut into one of the two."""
+    ends_s, gaps_so_far = sensor.time_s + 0.5 / TRACK_HZ, np.cumsum(sensor.gaps)
+    before, after = (np.interp(event_s + margin_s, ends_s, gaps_so_far) for margin_s in (-0.2, 0.2))
+    return np.where(after[1:] > before[:-1], np.nan, np.diff(event_s))
 
 
 def in_a_row(trusted: np.ndarray, fewest: int) -> np.ndarray:

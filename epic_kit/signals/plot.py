@@ -115,6 +115,7 @@ def _draw_sensor(
     span_ms = [max(middle_ms - reach_ms, tracks.start_ms), min(middle_ms + reach_ms, tracks.end_ms + STEP_MS)]
     close.signals(stretches, span_ms[0], span_ms[1], tracks, gaps)
     close.frame(span_ms[0], span_ms[1], tracks, gaps)
+    close.axes.locator_params("x", nbins=4)
     close.axes.set_title("close-up, in seconds", color=CLOSE_UP, fontsize=9)
     whole.axes.plot(whole.at(span_ms), [0, 0], "|-", color=CLOSE_UP, transform=whole.axes.get_xaxis_transform(), lw=4)
     if name in EVENTS:

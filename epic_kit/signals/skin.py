@@ -148,11 +148,11 @@ def _with_sides(level: np.ndarray, jumps: list[_Jump]) -> Iterator[tuple[_Jump, 
 
 def _jumps(level: np.ndarray, steep: np.ndarray, change: np.ndarray) -> list[_Jump]:
     """Those of the `steep` runs that change the level by much. `change` is that of its logarithm."""
-    jumps = []
+    jumps, least_us = [], max(0.015, 10 * float(np.median(np.abs(np.diff(level)))))  # which noise does not reach
     for first, stop in steep:
         values = level[first : stop + 1]
         low, high = values.min(), values.max()
-        if high > JUMP * low and high - low > 0.015:
+        if high > JUMP * low and high - low > least_us:
             falls = (np.maximum.accumulate(values) / values).max() > JUMP and change[first:stop].min() < -0.12
             nearby = level[max(first - 2, 0) : stop + 6]
             instant = len(nearby) > 2 and (nearby[2:] - nearby[:-2]).max() > 0.85 * np.ptp(nearby)

@@ -7,7 +7,7 @@ import scipy
 
 from epic_kit.core.series import Signal
 from epic_kit.signals.events import Events, between_samples, in_a_row, local_quantile, no_accident, unbroken_intervals
-from epic_kit.signals.sensor import FLAT_S, MOSTLY, TRACK_HZ, Sensor, absent, low_pass
+from epic_kit.signals.sensor import FLAT_S, MOSTLY, TRACK_HZ, Sensor, absent, local_share, low_pass
 
 SHORTEST_BREATH_S, LONGEST_BREATH_S = 1.0, 15.0
 RSP_LOWEST_HZ = 1.9  # below this, quick breaths would pass for slow ones
@@ -26,12 +26,13 @@ def breaths(signal: Signal, time_ms: np.ndarray) -> Events:
     rsp = Sensor.checked(signal, time_ms, FLAT_BREATH_S)
     if rsp.rate_hz < RSP_LOWEST_HZ:
         return Events.none(rsp)
-    chest = low_pass(rsp.level, 0.9)
+    level = _without_spikes(rsp.level)
+    chest = low_pass(level, 0.9)
     # The median keeps one deep breath from ringing in the baseline.
     baseline = low_pass(scipy.ndimage.median_filter(chest, round(LONGEST_BREATH_S * TRACK_HZ)), 0.05)
     swing = chest - baseline
     # Filtered noise swings about as far as what the filter takes out; a breath swings much further.
-    noise = _local_size(rsp.level - low_pass(rsp.level, 1.5)) + 1e-6 * np.abs(chest)  # and float32's own
+    noise = _local_size(level - low_pass(level, 1.5)) + 1e-6 * np.abs(chest)  # and float32's own
     peaks, found = scipy.signal.find_peaks(swing, prominence=5 * noise, wlen=2 * LONGEST_BREATH_S * TRACK_HZ)
     peaks = peaks[_stands_out(peaks, found["prominences"], rsp.steps)]
     if len(peaks) < 3:
@@ -49,7 +50,17 @@ def breaths(signal: Signal, time_ms: np.ndarray) -> Events:
     trusted &= (depths > 0.6 * deviation[middles]) | _in_step(np.diff(peak_s), depths)
     trusted = no_accident(trusted, trusted, 8)
     trusted &= (intervals_s >= SHORTEST_BREATH_S) & (intervals_s <= LONGEST_BREATH_S) & (clarity > 2.5)
+    trusted &= depths < 3.5 * local_quantile(depths, 9, 0.75)  # the belt has slipped; a sigh is not so deep
+    # A long interval next to a gap has most likely lost a breath to it.
+    inner, known_s = local_share(~trusted, 1)[trusted] == 0, intervals_s[trusted]
+    trusted[trusted] = inner | (known_s < 1.5 * local_quantile(known_s, 9))
     return Events(rsp, peak_s, np.where(in_a_row(trusted, 2), intervals_s, np.nan), depths)
+
+
+def _without_spikes(level: np.ndarray) -> np.ndarray:
+    """The level without jolts that are too brief to hide a breath."""
+    calm = scipy.ndimage.median_filter(level, 5)
+    return np.where(np.abs(level - calm) > 10 * _local_size(np.diff(level, prepend=level[0])), calm, level)
 
 
 def _in_step(intervals_s: np.ndarray, depths: np.ndarray) -> np.ndarray:
@@ -115,7 +126,21 @@ def muscle(signals: Mapping[str, Signal], time_ms: np.ndarray) -> dict[str, np.n
     envelope = np.sqrt(emg.per_step(fast_power) / np.maximum(1 - emg.missing_share, MOSTLY))
     if crossings < RAW_EMG_CROSSINGS_HZ * np.count_nonzero(~emg.gaps) / TRACK_HZ:
         envelope += emg.level
+    else:
+        envelope += _level_apart_from_noise(emg, envelope)
     return {f"{name}_envelope": emg.marked(envelope)}
+
+
+def _level_apart_from_noise(emg: Sensor, envelope: np.ndarray) -> np.ndarray:
+    """The level where it stays off zero, if the crossings elsewhere are noise in an envelope's place; else 0.
+
+    Raw EMG may stay off zero too when at rest, but then its bursts have the same offset.
+    """
+    off_zero = local_share(np.abs(emg.level) > 3 * envelope, round(5 * TRACK_HZ)) > 0.5
+    calm, crossing = emg.level[off_zero & ~emg.gaps], emg.level[~off_zero & ~emg.gaps]
+    if not len(calm) or not len(crossing):
+        return np.where(off_zero, emg.level, 0)
+    return np.where(off_zero & (abs(np.median(calm) - np.median(crossing)) > 0.5 * crossing.std()), emg.level, 0)
 
 
 def resampled(signals: Mapping[str, Signal], time_ms: np.ndarray) -> dict[str, np.ndarray]:

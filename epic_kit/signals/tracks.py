@@ -13,6 +13,7 @@ from epic_kit.signals import heart, skin, slow
 from epic_kit.signals.extractor import Extractor as Extractor
 from epic_kit.signals.sensor import STEP_MS, TRACK_HZ
 
+LONGEST_DAYS = 31  # pauses included, since the tracks have a row for every step
 _NO_SAMPLE = np.broadcast_to(np.float32(np.nan), 1)
 _HEART = {"heart_rate_bpm": "bpm", "heart_rate_variability_ms": "ms"}
 _PULSE = _HEART | {"pulse_amplitude": ""}  # an empty unit is the sensor's own
@@ -79,6 +80,11 @@ def make_tracks(
     chosen = extractors_for(recording.signals, extractors)
     names = tuple(track for extractor in chosen for track in extractor.tracks)
     start_ms = recording.start_ms
+    if (days := (recording.end_ms - start_ms) / 86_400_000) > LONGEST_DAYS:
+        raise EpicError(
+            f"The recording spans {days:,.1f} days, and the limit is {LONGEST_DAYS}. Check that its times are right "
+            "and that all its sensors are on one clock, or split it."
+        )
     steps = int((recording.end_ms - start_ms) / STEP_MS + 1e-5) + 1
     values = np.full((steps, len(names)), np.nan, np.float32)
     for extractor in chosen:

@@ -3,45 +3,9 @@ import pandas as pd
 import pytest
 
 from epic_kit.core.constants import SENSORS
-from epic_kit.core.series import Recording, Series
-from epic_kit.signals.tracks import make_tracks
+from tests.signals.waves import body, bumps, clock, during, ecg, noise, tracks_of
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-def clock(seconds=50, rate=1000):
-    return np.arange(round(seconds * rate) + 1) / rate
-
-
-def bumps(time, at, width):
-    return np.exp(-0.5 * ((time[:, None] - np.asarray(at)) / width) ** 2).sum(1)
-
-
-def noise(time, size=1.0, seed=0):
-    return np.random.default_rng(seed).normal(0, size, len(time))
-
-
-def ecg(time, beats):
-    return 0.8 + bumps(time, beats, 0.01) + 0.25 * bumps(time, np.add(beats, 0.25), 0.04) + noise(time, 0.01)
-
-
-def body(time):
-    beats = np.arange(0.4, 52, 0.8)
-    return {
-        "ecg": ecg(time, beats),
-        "bvp": 35 + 3 * bumps(time, beats + 0.3, 0.08) + bumps(time, beats + 0.58, 0.1) + noise(time, 0.05),
-        "gsr": 10 + 0.01 * time + bumps(time, [20], 1.5) + noise(time, 0.01),
-        "rsp": 30 + 2 * np.sin(2 * np.pi * time / 4) + noise(time, 0.02),
-        "skt": 30 + time / 120 + noise(time, 0.005),
-    } | {name: 7 + 3 * bumps(time, [30], 2) + noise(time, 0.1) for name in SENSORS[5:]}
-
-
-def tracks_of(rate=1000, **sensors):
-    tracks = make_tracks(
-        Recording.of(Series(0.0, rate, tuple(sensors), np.stack([*sensors.values()], 1, dtype=np.float32)))
-    )
-    assert not np.isinf(tracks.values).any()
-    return pd.DataFrame(tracks.values, tracks.time_ms / 1000, list(tracks.names))
 
 
 @pytest.mark.parametrize("rate", [100, 256, 1000, 2000])
@@ -160,6 +124,34 @@ def test_raw_emg_gives_its_amplitude(offset):
     amplitude = 1 + 4 * bumps(time, [15, 35], 2)
     envelope = tracks_of(emg_trap=offset + amplitude * noise(time)).emg_trap_envelope
     assert np.abs(envelope - offset - amplitude[::200]).mean() < 0.2
+
+
+def test_a_stretch_of_noise_does_not_make_an_envelope_raw():
+    time = clock()
+    wave = body(time)["emg_zygo"]
+    envelope = tracks_of(emg_zygo=np.where(time < 15, noise(time), wave)).emg_zygo_envelope
+    assert (envelope - tracks_of(emg_zygo=wave).emg_zygo_envelope).loc[16:].abs().max() < 0.05
+
+
+def test_raw_emg_that_crosses_zero_only_in_bursts_loses_its_offset():
+    time = clock()
+    amplitude = np.where(during(time, 15, 30), 100, 1)
+    envelope = tracks_of(emg_trap=-8 + amplitude * noise(time)).emg_trap_envelope
+    assert envelope.loc[[5, 22, 40]].to_numpy() == pytest.approx([1, 100, 1], rel=0.2, abs=1)
+
+
+@pytest.mark.parametrize("sentinel", [-999, -9999, 32767, 999, -1e30])
+@pytest.mark.parametrize("seconds", [0.01, 2])
+def test_a_sentinel_in_any_sensor_does_not_bleed(sentinel, seconds):
+    time = clock(rate=100)
+    whole = body(time)
+    tracks = tracks_of(100, **{name: np.where(during(time, 8, 8 + seconds), sentinel, whole[name]) for name in whole})
+    errors = (tracks - tracks_of(100, **whole)).abs().max()
+    assert errors.pop("heart_rate_variability_ms") < 10  # the pulse's, which stands in, is the less exact
+    assert errors.pop("pulse_transit_ms") < 2
+    assert errors.max() < 0.3
+    assert tracks.loc[8.2 : 7.8 + seconds].isna().all().all()
+    assert tracks.loc[15:44].notna().all().all()
 
 
 def test_a_burst_on_the_last_sample_stays_there():
