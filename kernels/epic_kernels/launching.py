@@ -1,12 +1,13 @@
 """Launch settings, and the one place that starts a kernel. Importing this does not import Triton."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
+
+from epic_kernels import machine_code
 
 
 class Launch(NamedTuple):
@@ -22,7 +23,6 @@ class Launch(NamedTuple):
         return {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": True}
 
 
-SOUND_ASSEMBLER = 13, 3  # the first ptxas with no known fault in Hopper's matrix instructions (WGMMA)
 PLAIN = Launch(4, 2)  # for kernels that memory traffic alone limits
 
 # Kernel, then the largest width (resident) or head that a row serves: (on an H100, on any other card).
@@ -53,10 +53,11 @@ LAUNCHES: dict[str, dict[int, tuple[Launch, Launch]]] = {
 Launcher = Callable[[Any, int, Launch, tuple[Any, ...]], object]  # kernel, programs, settings, arguments
 
 
-def run(kernel: Any, programs: int, settings: Launch, arguments: tuple[Any, ...]) -> Any:
-    """Return the compiled kernel, or None from the interpreter."""
+def run(kernel: Any, programs: int, settings: Launch, arguments: tuple[Any, ...]) -> None:
     # One grid axis: the other two stop at 65,535.
-    return kernel[(programs,)](*arguments, **settings.options)
+    compiled = kernel[(programs,)](*arguments, **settings.options)
+    if compiled is not None:  # the interpreter compiles nothing
+        machine_code.require_safe(compiled)
 
 
 _launcher: ContextVar[Launcher] = ContextVar("launcher", default=run)
@@ -83,33 +84,8 @@ def launching_on(device: torch.device) -> Iterator[None]:
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
         if is_hopper(device):
-            _avoid_faulty_assembler(stack)
+            machine_code.avoid_faulty_assembler(stack)
         yield
-
-
-def _avoid_faulty_assembler(stack: ExitStack) -> None:
-    """Assemble for Hopper with the newest ptxas that Triton ships, unless its usual one is sound.
-
-    Where two operands take turns at one place in shared memory, ptxas 12.8 can build the second's address from
-    registers that it never set, so it gets no WGMMA at all. For the fault of later versions see `machine_code.py`.
-    """
-    from triton import knobs
-
-    usual = release(knobs.nvidia.ptxas.version)
-    if not (12, 8) <= usual < SOUND_ASSEMBLER:
-        return
-    newer = knobs.nvidia.ptxas_blackwell
-    driver_takes_it = not torch.version.cuda or release(newer.version)[0] <= release(torch.version.cuda)[0]
-    if release(newer.version) > usual and driver_takes_it:
-        stack.enter_context(knobs.nvidia.scope())
-        knobs.nvidia.ptxas = newer.path
-    elif usual == (12, 8) and "DISABLE_MMA_V3" not in os.environ:  # use Ampere's instructions
-        os.environ["DISABLE_MMA_V3"] = "1"
-        stack.callback(os.environ.pop, "DISABLE_MMA_V3", None)
-
-
-def release(version: str) -> tuple[int, ...]:
-    return tuple(map(int, version.split(".")))
 
 
 def settings_for(kernel: str, size: int, device: torch.device) -> Launch:

@@ -1,20 +1,24 @@
-"""Find machine code that overwrites the A registers of a WGMMA still in flight, as ptxas before 13.3 is reported to.
+"""Two faults of NVIDIA's assembler, ptxas, in Hopper's matrix instruction (WGMMA, or HGMMA in machine code).
 
-A WGMMA (HGMMA in machine code) may read these registers until a WARPGROUP.DEPBAR has waited for its group. Such a
-race need not show in any one run, so every path through the code is followed instead.
+Version 12.8 can build an operand's address from registers that it never set, so it is not given a WGMMA to assemble.
+
+Versions before 13.3 are reported to overwrite the A registers of a WGMMA still in flight, which may read them until a
+WARPGROUP.DEPBAR has waited for its group. Such a race need not show in any one run, so every path through their
+machine code is followed instead.
 """
 
+import hashlib
 import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from epic_kernels.launching import SOUND_ASSEMBLER, launching_with, release, run
+import torch
 
+SOUND_ASSEMBLER = 13, 3  # the first with neither fault
 A_REGISTERS = 4
 GROUPS_TRACKED = 8  # older ones are merged, so that a loop which never waits has a finite number of states
 LINE = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(@\S+\s+)?([A-Z][\w.]*)\s*([^;]*);")
@@ -38,24 +42,54 @@ class State(NamedTuple):
     open_group: Group = frozenset()
 
 
-@contextmanager
-def watching() -> Iterator[list[str]]:
-    """Launch as usual, and yield the names of the kernels launched on this thread whose machine code has the fault."""
-    faults: list[str] = []
-    seen: set[str] = set()
+class UnsafeCodeError(RuntimeError):
+    """The assembler made machine code that may give a wrong result."""
 
-    def launch(*arguments: Any) -> None:
-        from triton import knobs
 
-        compiled = run(*arguments)
-        if compiled is None or compiled.hash in seen or "wgmma.mma_async" not in compiled.asm["ptx"]:
-            return
-        seen.add(compiled.hash)
-        if release(knobs.nvidia.ptxas.version) < SOUND_ASSEMBLER and hazards(disassemble(compiled.asm["cubin"])):
-            faults.append(compiled.name)
+_safe: set[str] = set()  # the hashes of the kernels that this process has accepted
 
-    with launching_with(launch):
-        yield faults
+
+def avoid_faulty_assembler(stack: ExitStack) -> None:
+    """Until `stack` closes, assemble with the newest ptxas that Triton ships, unless its usual one is sound."""
+    from triton import knobs
+
+    usual = release(knobs.nvidia.ptxas.version)
+    if not (12, 8) <= usual < SOUND_ASSEMBLER:
+        return
+    newer = knobs.nvidia.ptxas_blackwell
+    driver_takes_it = not torch.version.cuda or release(newer.version)[0] <= release(torch.version.cuda)[0]
+    if release(newer.version) > usual and driver_takes_it:
+        stack.enter_context(knobs.nvidia.scope())
+        knobs.nvidia.ptxas = newer.path
+    elif usual == (12, 8) and "DISABLE_MMA_V3" not in os.environ:  # use Ampere's instructions
+        os.environ["DISABLE_MMA_V3"] = "1"
+        stack.callback(os.environ.pop, "DISABLE_MMA_V3", None)
+
+
+def require_safe(compiled: Any) -> None:
+    """Raise `UnsafeCodeError` if a kernel that Triton has just compiled, or loaded, has the race."""
+    if compiled.hash in _safe:
+        return
+    from triton import knobs
+    from triton.runtime.cache import get_cache_manager
+
+    version = knobs.nvidia.ptxas.version
+    if release(version) < SOUND_ASSEMBLER and "wgmma.mma_async" in compiled.asm["ptx"]:
+        # Disassembling takes half a second, so a pass is kept beside the kernel in Triton's cache.
+        cubin, cache = compiled.asm["cubin"], get_cache_manager(compiled.hash)
+        receipt = hashlib.sha256(cubin + Path(__file__).read_bytes()).hexdigest() + ".safe"
+        if not cache.get_file(receipt):
+            if found := hazards(disassemble(cubin)):
+                raise UnsafeCodeError(
+                    f"ptxas {version} made unsafe machine code of {compiled.name} ({found[0]}). Use the back end "
+                    "'torch', or name a ptxas of CUDA 13.3 or later in TRITON_PTXAS_PATH."
+                )
+            cache.put("", receipt)
+    _safe.add(compiled.hash)
+
+
+def release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")))
 
 
 def dump(cubin: bytes, what: str) -> str:
