@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from epic_kernels import token_counts
+from epic_kernels import SCALES, token_counts
 from epic_kit.core.errors import EpicError
 from epic_kit.core.settings import Settings, resolve_settings
+from epic_kit.models.transformer.tokens import channel_widths
 
 
 @dataclass(frozen=True)
@@ -26,14 +27,15 @@ class Case:
     def describe(self) -> str:
         s = self.settings
         if s.tokens == "patch":
-            shape = f"{'/'.join(map(str, token_counts(s.window, s.patch)))} tokens, width {s.width}"
+            shape = f"{'/'.join(map(str, token_counts(s.window, s.patch, s.scales)))} tokens, width {s.width}"
         else:
-            shape = f"{self.inputs} tokens, widths {'/'.join(map(str, token_counts(s.window)))} and {s.width}"
-        return f"{self.members} x {s.batch} windows, {self.inputs} inputs, {shape}, {s.heads} heads, {s.layers} layers"
+            shape = f"{self.inputs} tokens, widths {'/'.join(map(str, dict.fromkeys(channel_widths(s))))}"
+        return f"{self.members} x {s.batch} windows, {self.inputs} inputs, {shape}, heads {s.heads}, layers {s.layers}"
 
 
 def _settings(preset: str = "compact", **values: int) -> Settings:
-    return resolve_settings(preset, overrides=values)
+    """With all six encoders, whatever the default is."""
+    return resolve_settings(preset, overrides={"scales": SCALES, "gaussian": True} | values)
 
 
 def _odd(name: str, settings: Settings, members: int, inputs: int, **interpreted: int) -> Case:
@@ -45,8 +47,13 @@ _NARROW = {"mlp_width": 48, "head_width": 8}
 CASES = {
     case.name: case
     for case in (
-        Case("compact", _settings(window=256, patch=4, width=64, heads=4, layers=4, mlp_width=256, batch=64), 60, 16),
-        Case("default", _settings(), members=50, inputs=14, outputs=4),
+        Case("default", Settings(), members=50, inputs=14, outputs=4),
+        Case(
+            "64-tokens",
+            _settings(window=256, patch=4, width=64, heads=4, layers=4, mlp_width=256, head_width=64, batch=64),
+            members=60,
+            inputs=16,
+        ),
         Case(
             "paper-released",
             _settings("paper-released"),
@@ -73,21 +80,24 @@ CASES = {
         ),
     )
 }
+ALIASES = {"compact": "64-tokens"}
 
 
 def select(names: Sequence[str], shape: Mapping[str, int]) -> list[Case]:
-    """The cases called `names`, or all. With `shape`, those cases (or `compact`) changed to it."""
-    if unknown := [name for name in names if name not in CASES]:
+    """The cases called `names`, or all. With `shape`, those cases (or `64-tokens`) changed to it."""
+    if unknown := [name for name in names if ALIASES.get(name, name) not in CASES]:
         raise EpicError(f"Unknown case {', '.join(unknown)}; choose from {', '.join(CASES)}.")
+    wanted = dict.fromkeys(names or (["64-tokens"] if shape else CASES))
+    cases = [replace(CASES[ALIASES.get(name, name)], name=name) for name in wanted]
     if not shape:
-        return [CASES[name] for name in dict.fromkeys(names or CASES)]
+        return cases
     if bad := [key for key, value in shape.items() if value < 1]:
         raise EpicError(f"{', '.join(bad)} must be 1 or more.")
     return [
         replace(
-            CASES[name].changed(**shape),
-            name=f"own {name}",
-            interpreted={key: value for key, value in CASES[name].interpreted.items() if key not in shape},
+            case.changed(**shape),
+            name=f"own {case.name}",
+            interpreted={key: value for key, value in case.interpreted.items() if key not in shape},
         )
-        for name in dict.fromkeys(names or ["compact"])
+        for case in cases
     ]

@@ -5,12 +5,14 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 
 from epic_kit.models.transformer.step import capture
 
 Work = Callable[[], object]
+Result = TypeVar("Result")
 
 CACHE_BYTES = 256 * 2**20  # more than any card's L2
 TIMED_MS = 300
@@ -22,6 +24,23 @@ class Timing:
     ms: float
     peak_mib: float
     compile_s: float
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """cuBLAS, the driver and the CPU's allocator each have their own words for it."""
+    words = "out of memory", "ALLOC_FAILED", "can't allocate memory"
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(word in str(error) for word in words)
+
+
+def if_it_fits(work: Callable[..., Result], *arguments: object) -> Result | None:
+    """What `work` returns, or None if it runs out of memory. What it held is free again afterwards."""
+    try:
+        return work(*arguments)
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+    gc.collect()  # only here has the error let go of its frames, and so of their tensors
+    return None
 
 
 class Clock:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -19,11 +19,11 @@ ATTENTIONS = {
 @dataclass(frozen=True)
 class Peer:
     attention: str
-    compiled: bool
+    mode: Literal["eager", "compiled", "max-autotune"]
 
     @property
     def name(self) -> str:
-        return f"{'compiled' if self.compiled else 'eager'} {self.attention}"
+        return f"{self.mode} {self.attention}"
 
     @property
     def backend(self) -> str:
@@ -37,7 +37,9 @@ class Peer:
             with sdpa_kernel(sdpa):
                 return function()
 
-        if not self.compiled:
+        if self.mode == "eager":
             return restricted
         torch.compiler.reset()  # or the many shapes would pass the limit on recompilations
-        return torch.compile(restricted, dynamic=False)
+        # The clock records a CUDA graph of every peer, and graphs do not nest.
+        mode = "max-autotune-no-cudagraphs" if self.mode == "max-autotune" else None
+        return torch.compile(restricted, dynamic=False, mode=mode)

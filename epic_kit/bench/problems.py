@@ -1,42 +1,45 @@
 """A case's work, as problems for the operators."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
 
 import torch
 from torch import Tensor
 
-from epic_kernels import SCALES, token_counts
+from epic_kernels import token_counts
 from epic_kernels.problems import Problem, Problems, Tensors
 from epic_kit.bench.cases import Case
 from epic_kit.models.transformer.network import Network
-from epic_kit.models.transformer.tokens import encoder_shapes
+from epic_kit.models.transformer.tokens import channel_widths, encoder_shapes
 
 
 def pool_attention(case: Case, make: Problems) -> Problem:
     """With patch tokens, the whole first attention layer. With channel tokens, pooling and the six attentions."""
     s = case.settings
     if s.tokens == "patch":
-        return make.pool_attention(case.members, s.batch, s.window, case.inputs, s.patch, s.width, s.heads)
-    sequences, widths = case.members * s.batch, token_counts(s.window) + [s.width] * SCALES
+        sizes = s.batch, s.window, case.inputs, s.patch, s.width, s.heads, s.gaussian, s.scales
+        return make.pool_attention(case.members, *sizes)
+    sequences, widths = case.members * s.batch, channel_widths(s)
     pool = Problems(make.device, torch.float32).pool(sequences, s.window, case.inputs)
     attentions = [make.attention(sequences * widths.count(w), case.inputs, w, s.heads) for w in dict.fromkeys(widths)]
     data = {name: x.detach() for name, x in pool.tensors.items()}  # training does not differentiate the windows
     return _together("pool_attention", [replace(pool, tensors=data), *attentions])
 
 
-def other_operators(case: Case, make: Problems) -> Iterator[Problem]:
-    """The remaining operators, at the shape of the case's widest encoder."""
+def other_operators(case: Case, make: Problems) -> dict[str, Callable[[], Problem]]:
+    """The remaining operators, at the shape of the case's widest encoder. None is allocated until it is called."""
     s = case.settings
     mixed = s.tokens == "channel"
-    tokens = [case.inputs] if mixed else token_counts(s.window, s.patch)
+    tokens = [case.inputs] if mixed else token_counts(s.window, s.patch, s.scales)
     width = max(width for _, width in encoder_shapes(s, case.inputs))
-    yield make.pool(s.batch, s.window, case.inputs)
-    yield make.attention(s.batch, tokens[0], width, s.heads)
-    yield make.attention_block(case.members, s.batch, tokens, width, s.heads, mixed)
-    yield make.mlp_block(case.members, s.batch, tokens, width, s.mlp_width, mixed)
-    yield make.norm_mean(s.batch, tokens[0], width)
+    return {
+        "pool": lambda: make.pool(s.batch, s.window, case.inputs),
+        "attention": lambda: make.attention(s.batch, tokens[0], width, s.heads),
+        "attention_block": lambda: make.attention_block(case.members, s.batch, tokens, width, s.heads, mixed),
+        "mlp_block": lambda: make.mlp_block(case.members, s.batch, tokens, width, s.mlp_width, mixed),
+        "norm_mean": lambda: make.norm_mean(s.batch, tokens[0], width),
+    }
 
 
 def encoders(case: Case, make: Problems) -> Problem:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from epic_kit.core.files import atomic
+from epic_kit.core.files import output
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Row:
     what: Literal["pool_attention", "train_step"]
     shape: str
     error: float = math.nan
+    out_of_memory: bool = False  # with the kernels, which then have no figures
     ms: float | None = None
     forward_ms: float | None = None
     peak_mib: float | None = None
@@ -58,14 +59,17 @@ class Benchmark:
     ceilings: dict[str, float]  # measured in this run: `tflop_s` and `tb_s`
     checks: list[Check]
     rows: list[Row]
+    unchecked: list[str] = field(default_factory=list)  # "operator in case", where a check ran out of memory
 
     @property
     def passed(self) -> bool:
-        return all(check.passed for check in self.checks)
+        """Whether there were checks, and all of them passed."""
+        return bool(self.checks) and all(check.passed for check in self.checks)
 
-    def write_json(self, path: Path) -> None:
+    def write_json(self, path: Path | str, force: bool = False) -> None:
+        """`force` replaces a file that epic-kit did not write."""
         rows = [asdict(row) | {"best_peer": row.best_peer, "speedup": row.speedup} for row in self.rows]
-        with atomic(path) as scratch:
+        with output(path, force=force) as scratch:
             document = _finite(asdict(self) | {"rows": rows, "passed": self.passed})
             scratch.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
 

@@ -1,11 +1,12 @@
 """`epic bench-kernels`."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from epic_kit.cli.common import print_table
+from epic_kit.cli.common import ForceOption, print_table
 from epic_kit.core.errors import EpicError
 
 if TYPE_CHECKING:
@@ -14,18 +15,19 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 CASES_HELP = (
-    "compact, default, paper-released, paper, odd-resident, odd-few-tokens or odd-streaming. Repeat for several."
+    "default, 64-tokens, paper-released, paper, odd-resident, odd-few-tokens or odd-streaming. Repeat for several."
 )
 
 
 def _size(text: str) -> typer.models.OptionInfo:
-    return typer.Option(min=1, help=text, rich_help_panel="A shape of your own (changes --case, or else compact)")
+    return typer.Option(min=1, help=text, rich_help_panel="A shape of your own (changes --case, or else 64-tokens)")
 
 
 @app.command("bench-kernels")
 def bench_kernels(
     case: Annotated[list[str] | None, typer.Option(help=CASES_HELP, show_default="all")] = None,
     json: Annotated[Path | None, typer.Option(dir_okay=False, help="Also write the results to this file.")] = None,
+    force: ForceOption = False,
     minutes: Annotated[float, typer.Option(min=0, help="Begin no compiled peer that would end after this.")] = 7,
     members: Annotated[int | None, _size("Members trained together.")] = None,
     batch: Annotated[int | None, _size("Windows per member.")] = None,
@@ -41,6 +43,10 @@ def bench_kernels(
 
     Without a GPU the checks run in Triton's interpreter, and nothing is timed.
     """
+    from epic_kit.core.files import require_writable
+
+    if json:
+        require_writable(json, force=force)
     from epic_kit import bench
 
     sizes = {"members": members, "batch": batch, "window": window, "inputs": inputs, "patch": patch}
@@ -48,9 +54,11 @@ def bench_kernels(
     result = bench.bench_kernels(case or (), {key: size for key, size in sizes.items() if size}, minutes)
     show(result)
     if json:
-        result.write_json(json)
+        result.write_json(json, force)
     if failed := [f"{check.operator} in {check.case}" for check in result.checks if not check.passed]:
         raise EpicError(f"More than twice PyTorch's error: {', '.join(failed)}.")
+    if not result.checks:
+        raise EpicError("Every check ran out of memory. Lower --batch or --width.")
 
 
 def show(result: "Benchmark") -> None:
@@ -70,6 +78,8 @@ def show(result: "Benchmark") -> None:
             for c in result.checks
         ),
     )
+    if result.unchecked:
+        typer.echo(f"Not checked, for lack of memory: {', '.join(result.unchecked)}.")
     if result.gpu is None:
         typer.echo("\nTimed nothing: the checks ran on the CPU, in Triton's interpreter, on shapes cut down for it.")
         return
@@ -97,13 +107,16 @@ def show(result: "Benchmark") -> None:
 
 
 def _ours(row: "Row") -> list[str]:
+    error = "" if math.isnan(row.error) else f"{row.error:.1e}"
+    if row.out_of_memory:
+        return [row.case, row.what, error, "", "", "not timed: out of memory", "", "", ""]
     verdict = "no peer ran"
     if row.speedup:
         verdict = f"{row.speedup:.2f}x faster" if row.speedup >= 1 else f"{1 / row.speedup:.2f}x SLOWER"
         verdict += f" ({len(row.peers)} of {len(row.peers) + len(row.untimed)} timed)"
     times = f"{row.forward_ms:.3f}", f"{row.ms:.3f}"
     costs = f"{row.peak_mib:.0f}", f"{row.ceiling_share:.0%}", f"{row.compile_s:.1f}"
-    return [row.case, row.what, f"{row.error:.1e}", *times, verdict, *costs]
+    return [row.case, row.what, error, *times, verdict, *costs]
 
 
 def _peers(row: "Row") -> list[list[str]]:

@@ -1,5 +1,7 @@
 import json
 import math
+import re
+from dataclasses import replace
 
 import pytest
 import torch
@@ -66,6 +68,29 @@ def test_without_triton_it_says_so(monkeypatch):
         bench.bench_kernels()
 
 
+def test_the_json_replaces_a_users_file_only_by_force_and_refuses_before_the_work(monkeypatch, tmp_path):
+    runs, path = [], tmp_path / "notes.json"
+    passed = bench.Benchmark(None, "float16", {}, {}, [bench.Check("paper", "pool", 1, 0.0, "", 0.0, True)], [])
+    monkeypatch.setattr(bench, "bench_kernels", lambda *_: runs.append(1) or passed)
+    path.write_text("mine")
+    assert "--force" in str(CliRunner().invoke(command.app, ["--json", str(path)]).exception)
+    assert (path.read_text(), runs) == ("mine", [])
+    for options in (["--force"], []):
+        assert CliRunner().invoke(command.app, ["--json", str(path), *options]).exit_code == 0
+    assert json.loads(path.read_text())["passed"]
+
+
+def test_a_run_that_checked_nothing_fails(monkeypatch):
+    nothing = bench.Benchmark(None, "float16", {}, {}, [], [], ["pool in paper"])
+    monkeypatch.setattr(bench, "bench_kernels", lambda *_: nothing)
+    assert "Every check ran out of memory" in str(CliRunner().invoke(command.app).exception) and not nothing.passed
+
+
+def test_compact_is_another_name_for_64_tokens():
+    (case,) = select(["compact"], {})
+    assert case == replace(CASES["64-tokens"], name="compact") and "64/32/16 tokens, width 64" in case.describe()
+
+
 def test_the_help_names_every_case():
     assert all(name in command.CASES_HELP for name in CASES)
 
@@ -95,7 +120,7 @@ def pytorch_as_kernels(monkeypatch):
     monkeypatch.setattr(run, "_versions", dict)
 
 
-@pytest.mark.parametrize("name", ["compact", "paper-released"])
+@pytest.mark.parametrize("name", ["default", "paper-released"])
 def test_timing_fills_every_column_and_names_the_peers_left_out(name, pytorch_as_kernels, capsys):
     result = run.benchmark(select([name], SMALL), Problems("cpu", torch.float32), ScriptedClock(), deadline=0)
     assert [(row.what, row.ms, row.forward_ms) for row in result.rows] == [
@@ -112,6 +137,39 @@ def test_timing_fills_every_column_and_names_the_peers_left_out(name, pytorch_as
     assert "5.00x faster" in printed and "2.00x SLOWER" in printed and "not timed: out of time" in printed
 
 
+def raising(error):
+    def fail(*_):
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    "error",
+    [torch.OutOfMemoryError("CUDA"), RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate")],
+)
+def test_what_runs_out_of_memory_is_named_and_the_rest_is_kept(error, pytorch_as_kernels, monkeypatch, capsys):
+    for name in ("ours", "peer"):
+        monkeypatch.setattr(workloads.TrainStep, name, raising(error))
+    monkeypatch.setattr(Problems, "attention_block", raising(error))
+    monkeypatch.setattr(workloads.problems, "encoders", raising(error))
+    result = run.benchmark(select(["default"], SMALL), Problems("cpu", torch.float32), ScriptedClock(), deadline=0)
+    kept, lost = result.rows
+    assert (kept.ms, kept.out_of_memory, lost.ms, lost.out_of_memory) == (1, False, None, True)
+    assert kept.speedup == 3 and lost.untimed["eager matmul"] == "out of memory"
+    assert result.passed and len(result.checks) == 6
+    command.show(result)
+    printed = capsys.readouterr().out
+    assert "Not checked, for lack of memory: attention_block in own default, encoders in own default." in printed
+    assert re.search(r"train_step +not timed: out of memory", printed)
+
+
+def test_any_other_fault_of_the_kernels_is_raised(pytorch_as_kernels, monkeypatch):
+    monkeypatch.setattr(workloads.PoolAttention, "ours", raising(RuntimeError("an illegal memory access")))
+    with pytest.raises(RuntimeError, match="illegal"):
+        run.benchmark(select(["default"], SMALL), Problems("cpu", torch.float32), ScriptedClock(), deadline=0)
+
+
 def test_every_row_meets_its_most_promising_compiled_peer_first(monkeypatch):
     eager = {"short": {"matmul": 3, "cudnn": 2, "flash": 4}, "long": {"matmul": 9, "cudnn": 2, "flash": 3}}
     rows = [
@@ -120,20 +178,25 @@ def test_every_row_meets_its_most_promising_compiled_peer_first(monkeypatch):
     order = []
     monkeypatch.setattr(timing, "_time_peer", lambda row, _, peer, clock: order.append((row.case, peer.name)))
     timing.time_peers([(row, workloads.TrainStep) for row in rows], None, deadline=math.inf)
-    assert order[8:10] == [("short", "compiled matmul"), ("long", "compiled cudnn")] and len(set(order)) == 16
+    assert order[8:10] == [("short", "compiled matmul"), ("long", "compiled cudnn")] and len(set(order)) == 18
+    assert order[10:12] == [("short", "max-autotune matmul"), ("long", "max-autotune cudnn")]
 
 
-@pytest.mark.parametrize("workload", [workloads.PoolAttention, workloads.TrainStep])
-def test_a_compiled_peer_is_one_graph(workload, monkeypatch):
+@pytest.mark.parametrize(
+    ("workload", "peer", "mode"),
+    [(workloads.PoolAttention, "max-autotune", "max-autotune-no-cudagraphs"), (workloads.TrainStep, "compiled", None)],
+)
+def test_a_compiled_peer_is_one_graph(workload, peer, mode, monkeypatch):
     graphs, compile = [], torch.compile
 
-    def record(graph, _):
-        graphs.append(graph)
+    def record(graph, _, mode=None):
+        graphs.append((graph, mode))
         return graph
 
     monkeypatch.setattr(torch, "compile", lambda function, **options: compile(function, backend=record, **options))
-    workload(select(["paper-released"], SMALL)[0], Problems("cpu", torch.float32)).peer(Peer("flash", compiled=True))()
-    assert len(graphs) == 1 and "scaled_dot_product_attention" in graphs[0].code
+    workload(select(["paper-released"], SMALL)[0], Problems("cpu", torch.float32)).peer(Peer("flash", peer))()
+    ((graph, used),) = graphs
+    assert "scaled_dot_product_attention" in graph.code and used == mode
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
