@@ -1,14 +1,26 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: demo test lint install
+.PHONY: demo test compile emulate gpu lint install
 
 demo: install
 	$(BIN)/epic demo
 
 test: $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+	$(PYTEST)
+
+# The kernels without a GPU: compile them for five cards, and run their compiled code on the CPU.
+compile: $(VENV)/.dev
+	$(PYTEST) tests/compilation
+
+emulate: $(VENV)/.dev
+	$(PYTEST) tests/emulator
+
+# On a GPU: its tests, the kernels' benchmark and the whole job. It writes gpu-report.json.
+gpu: $(VENV)/.dev
+	$(BIN)/python tests/benchmarks/gpu.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

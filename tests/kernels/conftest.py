@@ -1,5 +1,7 @@
 """These tests run the kernels on a GPU if there is a suitable one, and otherwise in Triton's interpreter."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -13,6 +15,10 @@ if regimes.HAS_TRITON and not ON_GPU:
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRITON_INTERPRET", "1")
         import triton.language  # noqa: F401
+        from triton.runtime.interpreter import interpreter_builder
+
+    # It works out whether each integer operation overflows, at great cost, and outside its debug mode never looks.
+    interpreter_builder.options = replace(interpreter_builder.options, sanitize_overflow=False)
 
 
 @pytest.fixture

@@ -5,12 +5,23 @@ import torch
 
 from epic_kernels import accuracy
 from epic_kernels.launching import launching_with, run
+from epic_kit.core.settings import Settings
+
+DEFAULT = Settings()
+
+# Errors of a few float32 roundings depend on the order in which this CPU's products add, and so does their ratio.
+FLOAT32_NOISE = 3 * torch.finfo(torch.float32).eps
 
 # The operator, its sizes as `Problems` takes them, and a kernel that they must reach.
 SHAPES = {
     "partial pooling windows, patches and tiles": (
         "pool_attention",
         (2, 4, 77, 10, 4, 24, 2),
+        "_pool_attention_forward",
+    ),
+    "the default's tokens and patches": (
+        "pool_attention",
+        (1, 9, DEFAULT.window, 3, DEFAULT.patch, DEFAULT.width, DEFAULT.heads, DEFAULT.gaussian, DEFAULT.scales),
         "_pool_attention_forward",
     ),
     "whole tiles, one branch": ("pool_attention", (1, 2, 128, 4, 4, 32, 1, False), "_pool_attention_forward"),
@@ -43,7 +54,7 @@ SHAPES = {
 def test_errors_are_at_most_twice_pytorchs(name, precision, request):
     operator, sizes, _ = SHAPES[name]
     errors = accuracy.errors(getattr(request.getfixturevalue(precision), operator)(*sizes))
-    assert [error for error in errors if not error.passed] == []
+    assert [error for error in errors if not (error.passed or error.ours < FLOAT32_NOISE)] == []
     assert max(error.pytorch for error in errors) < 0.05  # or the bound above would mean nothing
 
 

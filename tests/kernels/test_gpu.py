@@ -5,10 +5,12 @@ import torch
 
 from epic_kernels import accuracy
 from epic_kernels.problems import Problems
+from epic_kit.core.settings import Settings
 
+DEFAULT = Settings()
 PRESET_SHAPES = [
     ("pool_attention", (4, 64, 256, 16, 4, 64, 4)),
-    ("pool_attention", (4, 32, 128, 14, 4, 32, 2)),
+    ("pool_attention", (4, DEFAULT.batch, DEFAULT.window, 14, DEFAULT.patch, DEFAULT.width, DEFAULT.heads)),
     ("pool_attention", (1, 2, 2048, 8, 1, 1024, 4)),
     ("attention_block", (4, 64, (64, 32, 16), 128, 4)),
     ("attention_block", (1, 256, (8,), 2048, 4, True)),

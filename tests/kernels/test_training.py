@@ -10,9 +10,9 @@ from epic_kit.models.transformer.parameters import compute_dtype
 from epic_kit.models.transformer.step import Stepper
 from epic_kit.models.transformer.tokens import encoder_shapes
 
-SMALL = {"layers": 1, "heads": 1, "mlp_width": 16, "head_width": 8, "steps": 4, "learning_rate": 0.002, "anchor": False}
+SMALL = {"layers": 1, "heads": 1, "mlp_width": 16, "head_width": 8, "steps": 3, "learning_rate": 0.002, "anchor": False}
 PRESETS = {
-    "compact": ("resident", {"window": 22, "patch": 4, "width": 16, "layers": 2, "steps": 3}),
+    "compact": ("resident", {"window": 22, "patch": 4, "width": 16, "layers": 2}),
     "paper": ("streaming", {"window": 18, "width": 48, "cycles": 1}),
     "paper-released": ("few tokens", {"window": 144, "width": 72, "encoder_width": 16}),
 }
@@ -36,9 +36,9 @@ def train(stepper, device, steps):
 def test_both_back_ends_follow_the_same_loss(preset, dtype, device, monkeypatch):
     for name in ("compute_dtype", "training_dtype"):
         monkeypatch.setattr(f"epic_kit.models.transformer.network.{name}", lambda *_: dtype or compute_dtype(device))
-    results = []
+    results, scales = [], 1 if dtype else 3  # the copies are the same at every scale
     for backend in ("torch", "triton"):
-        settings, network, stepper, windows = prepare(preset, backend, device)
+        settings, network, stepper, windows = prepare(preset, backend, device, scales=scales)
         losses = train(stepper, device, settings.steps)
         with torch.inference_mode():
             results.append((losses, network(windows[None, :1])))

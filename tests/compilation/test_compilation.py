@@ -1,4 +1,4 @@
-"""The kernels compile for each card, within its shared memory. No GPU is needed."""
+"""The kernels compile for each card, within its memory and to safe machine code. No GPU is needed: `make compile`."""
 
 import json
 import os
@@ -13,15 +13,17 @@ from epic_kernels import regimes
 
 pytestmark = pytest.mark.skipif(not regimes.HAS_TRITON, reason="Triton is not installed")
 
-SHARED_BYTES = {80: 166_912, 86: 101_376, 90: 232_448}
+SHARED_BYTES = {90: 232_448, 86: 101_376, 100: 232_448, 120: 101_376, 80: 166_912}
+TENSOR_COLUMNS = 512  # of a B200's tensor memory
 SPILLED_BYTES = 384  # a thread's stack: `cos` alone takes 32, and width 128 spills a little on Ampere
-# The A100 shares its launch settings with the RTX 3090, and has more room.
-GROUPS = {80: ["largest"], 86: ["largest", "middle"], 90: ["largest", "unaligned"]}
+# The other cards share their launch settings with the RTX 3090.
+MORE_GROUPS = {86: ["middle"], 90: ["unaligned"]}
 
 
 def compile_kernels(capability, *groups):
     script = Path(__file__).with_name("compile_kernels.py")
     environment = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
+    environment["TRITON_DEFAULT_FP_FUSION"] = "0"  # as Triton announces for 3.10
     done = subprocess.run(
         [sys.executable, script, str(capability), *groups], env=environment, capture_output=True, text=True
     )
@@ -31,9 +33,11 @@ def compile_kernels(capability, *groups):
 
 @pytest.mark.parametrize("capability", SHARED_BYTES)
 def test_every_kernel_fits_the_card(capability):
-    kernels = compile_kernels(capability, *GROUPS[capability])
+    kernels = compile_kernels(capability, "default", "largest", *MORE_GROUPS.get(capability, []))
     assert [k for k in kernels if k["shared"] > SHARED_BYTES[capability] or k["stack"] > SPILLED_BYTES] == []
-    assert [k for k in kernels if k["atomics"] or k["unset"]] == []
+    assert [
+        k for k in kernels if k["atomics"] or k["unset"] or not k["fused"] or k["tensor_columns"] > TENSOR_COLUMNS
+    ] == []
     sources = "".join(path.read_text() for path in Path(regimes.__file__).parent.rglob("*.py"))
     assert {k["kernel"] for k in kernels} == set(re.findall(r"launch\(\s*(_\w+),", sources))
 

@@ -1,6 +1,6 @@
 """Compile every kernel for one GPU, without having it, and print a JSON line of resources for each.
 
-    python tests/kernels/compile_kernels.py 90 largest middle presets odd
+    python tests/compilation/compile_kernels.py 90 default largest middle presets odd
 
 The operators run on CPU tensors with each launch turned into a compilation, so Triton specialises the very arguments
 that a GPU would get. It needs a process without TRITON_INTERPRET.
@@ -17,12 +17,14 @@ from triton.backends.compiler import GPUTarget
 
 from epic_kernels import accuracy, launching, machine_code, regimes, token_counts
 from epic_kernels.problems import Problems
+from epic_kit.bench import problems
+from epic_kit.bench.cases import CASES
 
 make = Problems("cpu", torch.bfloat16)
 
 
-def solve(*problems):
-    for problem in problems:
+def solve(*each):
+    for problem in each:
         accuracy.solve(problem, "triton")
 
 
@@ -36,6 +38,11 @@ def resident(steps, inputs, width, heads, hidden):
     tokens = token_counts(steps, 4)
     solve(make.pool_attention(1, 32, steps, inputs, 4, width, heads), make.mlp_block(1, 32, tokens, width, hidden))
     attend(tokens, width, heads)
+
+
+def default():
+    """The default network, as it trains on all eight sensors."""
+    solve(problems.encoders(CASES["default"].changed(members=1), make))
 
 
 def largest():
@@ -69,7 +76,6 @@ def old_driver():
 
 
 def presets():
-    resident(128, 14, 32, 2, 64)
     resident(256, 16, 64, 4, 256)
     solve(make.pool_attention(1, 1, 2048, 8, 1, 1024, 4), *(make.attention(1, 8, width, 4) for width in (512, 1024)))
 
@@ -81,7 +87,7 @@ def odd():
     solve(make.pool_attention(1, 1, 67, 1, 1, 2, 1), make.mlp_block(1, 1, [1], 1, 1), make.pool(1, 1, 1))
 
 
-GROUPS = {group.__name__: group for group in (largest, middle, presets, odd, unaligned, unguarded, old_driver)}
+GROUPS = {group.__name__: group for group in (default, largest, middle, presets, odd, unaligned, unguarded, old_driver)}
 
 
 def report(kernel, programs, settings, arguments):
@@ -89,9 +95,11 @@ def report(kernel, programs, settings, arguments):
     if compiled.hash in seen:
         return
     seen.add(compiled.hash)
+    machine_code.require_safe(compiled)
     usage = machine_code.dump(compiled.asm["cubin"], "-res-usage")
     row = {"group": group, "kernel": compiled.name, "shared": compiled.metadata.shared}
     row |= {name.lower(): int(re.search(rf"{name}:(\d+)", usage)[1]) for name in ("REG", "STACK")}
+    row |= {"tensor_columns": compiled.metadata.tmem_size or 0, "fused": compiled.metadata.enable_fp_fusion}
     row["atomics"] = bool(re.search(r"\b(atom|red)\.", compiled.asm["ptx"]))
     row["unset"] = (
         unset_registers(machine_code.dump(compiled.asm["cubin"], "-sass")) if "wgmma" in compiled.asm["ptx"] else []
