@@ -90,10 +90,9 @@ def upstrokes(wave: np.ndarray, rate_hz: float) -> Found:
     faint = rise[peaks] < 0.5 * steepest[peaks]
     if np.count_nonzero(~faint) < FEWEST_BEATS:
         return NOTHING
-    # An upstroke's strength is the mean of its slope and its height, on a logarithmic scale.
+    # An upstroke's strength is the mean of its slope and its height over the lowest point nearby, as logarithms.
     reach = round(0.12 * rate_hz)
-    near = around(pulse, peaks, reach)
-    heights = near[:, reach:].max(1) - near[:, : reach + 1].min(1)
+    heights = around(pulse, peaks, reach)[:, reach:].max(1) - around(pulse, peaks, round(0.5 * rate_hz)).min(1)
     strengths = np.log(np.maximum(rise[peaks] * heights, 1e-60)) / 2
     beats = ~_second_waves(peaks / rate_hz, strengths, faint, REFLECTION)
     peaks, strengths = peaks[beats], strengths[beats]

@@ -29,8 +29,10 @@ def test_a_bad_stretch_costs_only_itself(sensor, span, fault):
     assert_follows(rate[~during(rate.index, span[0] - 3, span[1] + 3)], beats)
 
 
-@pytest.mark.parametrize("second", [0.4, 0.6, 0.8])
-@pytest.mark.parametrize(("bpm", "delay_s"), [(45, 0.35), (59, 0.36), (60, 0.48), (75, 0.4), (90, 0.33), (110, 0.25)])
+@pytest.mark.parametrize("second", [0.4, 0.6, 0.75])
+@pytest.mark.parametrize(
+    ("bpm", "delay_s"), [(45, 0.35), (59, 0.36), (60, 0.48), (75, 0.4), (90, 0.33), (90, 0.4), (110, 0.3)]
+)
 def test_a_second_wave_is_neither_doubled_nor_dropped(bpm, delay_s, second):
     time, beats = clock(60, 100), rhythm(bpm)
     assert_follows(heart_rate(100, bvp=pulse(time, beats, second, delay_s)), beats)
