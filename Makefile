@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST := $(VENV)-lowest
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: demo test compile emulate gpu lint install
+.PHONY: demo test compile emulate gpu lowest lint install
 
 demo: install
 	$(BIN)/epic demo
@@ -21,6 +22,15 @@ emulate: $(VENV)/.dev
 # On a GPU: its tests, the kernels' benchmark and the whole job. It writes gpu-report.json.
 gpu: $(VENV)/.dev
 	$(BIN)/python tests/benchmarks/gpu.py
+
+# The demo on the lowest versions that pyproject.toml allows. PyTorch's CUDA build is several GB to download.
+lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --only-binary :all: --editable '.[tensorboard]'
+	$(LOWEST)/bin/epic --help
+	$(LOWEST)/bin/epic demo --out $(LOWEST)/demo
+	$(LOWEST)/bin/epic report --run-dir $(LOWEST)/demo/run --labels $(LOWEST)/demo/labels --out $(LOWEST)/report.html
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
