@@ -1,4 +1,4 @@
-"""`epic fetch`, `epic simulate` and `epic features`."""
+"""`epic fetch` and `epic simulate`."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -53,18 +53,3 @@ def simulate(
 
     simulate(out, size, seed)
     typer.echo(f"Wrote simulated data to {out / 'data'}, and its test labels to {out / 'labels'}.")
-
-
-@app.command()
-def features(
-    file: Annotated[Path, typer.Argument(help="A recording: a CSV file with time in ms and any of the sensors.")],
-    out: Annotated[Path, typer.Option(help="The CSV file to write.")],
-) -> None:
-    """Export a recording's slow tracks, such as heart rate, in physical units.
-
-    An empty cell marks where a sensor cannot tell.
-    """
-    from epic_kit.io.tracks import write_features
-
-    rows, columns = write_features(file, out)
-    typer.echo(f"Wrote {rows} rows to {out}: {', '.join(columns)}.")

@@ -1,17 +1,23 @@
-"""A CSV file's header: its separator, and which column is which."""
+"""Finding a CSV file's header among titles and comments, with its separator and its row of units."""
 
 import csv
-import io
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import islice
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import islice, zip_longest
 
 from epic_kit.core.errors import EpicError
+from epic_kit.io.names import Label, is_known, label_of
+from epic_kit.io.names import quote as quote
+from epic_kit.io.options import TIME as TIME
 
-TIME = "time"
-ALIASES = {"daqtime": TIME, "jstime": TIME, "eda": "gsr"}
-SEPARATORS = ",;\t"
-SEARCHED_LINES = 50
+SEPARATORS = ";,\t| "  # the first is that of a lone column, whose commas are then part of its numbers
+SEARCHED_LINES = 500
+EMPTY = ("", "NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "None", "<NA>", "NaT")
+
+_NUMERIC = re.compile(r"""[-+.,;:/|"'\sTZeE]*[0-9][-+.,;:/|"'\sTZeE0-9]*""")  # a number, a date, or a row of them
+_NUMBER = re.compile(r"\s*[-+\N{MINUS SIGN}]?[.,]?[0-9][-+.,:/\sTZeE0-9]*([AP]M)?")
 
 
 class FileFault(EpicError):
@@ -28,56 +34,85 @@ class FileFault(EpicError):
 @dataclass(frozen=True)
 class Header:
     line: int  # counted from 1
+    last_line: int  # the one before the rows, which is 0 in a file without a header
     separator: str
-    cells: tuple[str, ...]  # as written
-    places: dict[str, int]  # `time`, then those of the wanted columns that the file has
+    cells: tuple[str, ...]  # as written, one for each cell of a row
+    units: tuple[str, ...] = ()
+    first_row: tuple[str, ...] = ()
+
+    @property
+    def labels(self) -> tuple[Label, ...]:
+        units = self.units[: len(self.cells)]
+        return tuple(label_of(cell, unit) for cell, unit in zip_longest(self.cells, units, fillvalue=""))
 
 
-def lines_of(content: bytes) -> io.TextIOWrapper:
-    """The file as text, decoded as it is read. Only names and numbers matter, and those are ASCII."""
-    return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig", errors="replace", newline="")
+def read_header(lines: Iterable[str], source: str, asked: Sequence[str] = ()) -> Header:
+    """The last line above the rows that names a time, a sensor or one of the columns `asked` for."""
+    header, row = None, ""
+    above = None  # the last line of text, in case no line has a known name
+    for number, line in enumerate(islice(lines, SEARCHED_LINES), 1):
+        line = line.strip("\ufeff\n")
+        if "\0" in line:
+            raise FileFault(source, number, "not text, nor a format that epic-kit reads. Export the data as CSV.")
+        if not line.strip(' ,;\t"'):
+            continue
+        split = None if _NUMERIC.fullmatch(line) else _named_cells(line, tuple(asked))
+        if split and not (header and any(map(_NUMBER.fullmatch, split[1]))):
+            header, row = Header(number, number, *split), ""
+        elif header is None:
+            if not _NUMERIC.fullmatch(line):
+                above = number, line
+            elif not row or (above and above[0] == number - 1):
+                row, unnamed = line, _unnamed(above, number, line)
+        elif any(map(_NUMBER.fullmatch, cells := _cells(line, header.separator))):
+            row = row or line
+            if len(cells) >= len(header.cells) > 1 and _NUMBER.fullmatch(cells[0]):
+                break
+        elif not row and number <= header.line + 3 and _may_be_units(cells, header):
+            header = replace(header, last_line=number, units=cells)
+    if header is None and not row:
+        if above is None:
+            raise FileFault(source, None, "the file is empty.")
+        raise FileFault(source, None, f"no header with rows of numbers below it; line {above[0]} is {quote(above[1])}.")
+    return _fitted(header or unnamed, row)
 
 
-def read_header(content: bytes, source: str, wanted: Sequence[str]) -> Header:
-    """Find `time` and the `wanted` columns on the first line that is not blank."""
-    filled = ((n, line.strip("\r\n")) for n, line in enumerate(lines_of(content), 1) if line.strip(' ,;\t\r\n"'))
-    if (first := next(filled, None)) is None:
-        raise FileFault(source, None, "the file is empty.")
-    number, line = first
-    if "\0" in line:
-        raise FileFault(source, number, "not UTF-8 text. Save the file as CSV in UTF-8.")
-    if (split := _split(line)) is None:
-        for later, other in islice(filled, SEARCHED_LINES):
-            if _split(other):
-                cause = f"{quote(line)} stands above the header, which is on line {later}. Delete what is above it."
-                raise FileFault(source, number, cause)
-        cause = f"the header has no `time` column between commas, semicolons or tabs; it reads {quote(line, 90)}."
-        raise FileFault(source, number, cause)
-
-    separator, cells = split
-    names = [_canonical(cell) for cell in cells]
-    for name in (TIME, *wanted):
-        if names.count(name) > 1:
-            twins = " and ".join(quote(cell) for cell in cells if _canonical(cell) == name)
-            raise FileFault(source, number, f"more than one column gives {name}: {twins}. Keep one.")
-    places = {name: names.index(name) for name in (TIME, *wanted) if name in names}
-    return Header(number, separator, tuple(cells), places)
+def _cells(line: str, separator: str) -> tuple[str, ...]:
+    return tuple(next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)))
 
 
-def quote(text: str, limit: int = 40) -> str:
-    """A piece of a user's file, made safe to print."""
-    return repr(text if len(text) <= limit else text[:limit] + "...")
+@lru_cache(256)
+def _named_cells(line: str, asked: tuple[str, ...]) -> tuple[str, tuple[str, ...]] | None:
+    """The separator that gives the line the most known names, and its cells. NumPy writes a header as a comment."""
+    line = line.lstrip("#% ")
+    splits = [(separator, _cells(line, separator)) for separator in SEPARATORS[:-1] if line and separator in line]
+    if not splits and line:
+        splits = [(SEPARATORS[0], _cells(line, SEPARATORS[0]))]
+        splits += [(" ", _cells(line.strip(), " "))] * ("(" not in line or '"' in line)
+    counts = [sum(len(cell) < 200 and is_known(cell, asked) for cell in cells) for _, cells in splits]
+    return splits[counts.index(max(counts))] if any(counts) else None
 
 
-def _canonical(cell: str) -> str:
-    name = "_".join(cell.lower().replace("-", " ").split())
-    return ALIASES.get(name, name)
+def _unnamed(above: tuple[int, str] | None, number: int, row: str) -> Header:
+    """The header of rows that have no known name above them: the line before, if it fits, or else numbers."""
+    separator = next((each for each in ";\t|, " if each in row.strip()), SEPARATORS[0])
+    width = len(_cells(row.strip(), separator))
+    if above and len(cells := _cells(above[1], separator)) in (width, width - 1):
+        return Header(above[0], above[0], separator, cells)
+    return Header(number, number - 1, separator, tuple(f"column {place + 1}" for place in range(width)))
 
 
-def _split(line: str) -> tuple[str, list[str]] | None:
-    """The separator under which the line has a time column, and the line's cells."""
-    for separator in SEPARATORS:
-        cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True))
-        if TIME in map(_canonical, cells):
-            return separator, cells
-    return None
+def _may_be_units(cells: tuple[str, ...], header: Header) -> bool:
+    filled = [cell for cell in cells if cell.strip() not in EMPTY]
+    return bool(filled) and abs(len(cells) - len(header.cells)) <= 1 and not cells[0].startswith(("#", "%"))
+
+
+def _fitted(header: Header, row: str) -> Header:
+    """The header with as many cells as its rows, which may start with R's row names or end in a separator."""
+    cells, first_row = header.cells, _cells(row, header.separator) if row else ()
+    if len(first_row) == len(cells) + 1 and first_row[-1].strip():
+        if row.startswith('"') or (header.separator != "," and first_row[0].isdigit()):
+            cells = ("", *cells)
+    elif not any(map(str.strip, first_row[len(cells) :] + cells[len(first_row) :])):
+        cells = (cells + ("",) * len(first_row))[: len(first_row)]
+    return replace(header, cells=cells, first_row=first_row)

@@ -20,6 +20,7 @@ _TIME_UNIT_SPELLINGS = {
     "s": ("sec", "secs", "second", "seconds"),
     "min": ("mins", "minute", "minutes"),
 }
+_DECIMAL_MARKS = {"point": "point", ".": "point", "comma": "comma", ",": "comma"}
 
 Pairs = Mapping[str, str] | Iterable[str] | None  # {"gsr": "EDA 1"}, or ["gsr=EDA 1"] as on the command line
 
@@ -32,8 +33,9 @@ class ReadOptions:
     require: bool = True  # whether one of `channels` or `columns` that is not there is a fault
     sensors: tuple[tuple[str, str], ...] = ()  # a sensor, or `time`, and the name of its column
     units: tuple[tuple[str, str], ...] = ()  # a sensor and its unit
-    rate_hz: float | None = None  # the sampling rate of a table; its times then give only the start
+    rate_hz: float | None = None  # of a table without times, or with times of no stated unit
     time_unit: str | None = None  # of a table's times: one of TIME_UNITS_MS
+    decimal: str | None = None  # the decimal mark of a table in which "1,005" could be either: "point" or "comma"
     columns: tuple[str, ...] = ()  # further columns, read as they are
     stimulus_column: str | None = None  # cuts a session into trials
 
@@ -47,13 +49,16 @@ class ReadOptions:
         units: Pairs = None,
         rate_hz: float | None = None,
         time_unit: str | None = None,
+        decimal: str | None = None,
         columns: Iterable[str] = (),
         stimulus_column: str | None = None,
     ) -> Self:
-        names = channels.split(",") if isinstance(channels, str) else channels
-        chosen = {_sensor(name, SENSORS) for name in names if name.strip()}
+        names = channels if isinstance(channels, str) else ",".join(map(str, channels or ()))
+        chosen = {_sensor(name, SENSORS) for name in names.split(",") if name.strip()}
         if time_unit is not None and not time_unit_of(str(time_unit)):
             raise EpicError(f"Unknown time unit {time_unit!r}; choose from {', '.join(TIME_UNITS_MS)}.")
+        if decimal not in (None, *_DECIMAL_MARKS):
+            raise EpicError(f"The decimal mark is point or comma, not {decimal!r}.")
         return cls(
             channels=tuple(sensor for sensor in SENSORS if sensor in chosen),
             require=require,
@@ -61,6 +66,7 @@ class ReadOptions:
             units=_pairs(units, "--unit", "gsr=kohm", SENSORS),
             rate_hz=None if rate_hz is None else _rate(rate_hz),
             time_unit=None if time_unit is None else time_unit_of(time_unit),
+            decimal=decimal and _DECIMAL_MARKS[decimal],
             columns=(columns,) if isinstance(columns, str) else tuple(dict.fromkeys(columns)),
             stimulus_column=stimulus_column,
         )

@@ -1,68 +1,92 @@
-"""Reading a CSV file row by row: slow, but it takes irregular files and knows each line's number."""
+"""The cells of a CSV file's rows. Polars reads regular rows; others are read one by one, which knows their lines."""
 
 import csv
-import re
-from array import array
-from collections.abc import Iterator
+import io
+from collections.abc import Collection, Iterator
 
 import numpy as np
+import polars as pl
 
-from epic_kit.io.header import FileFault, Header, lines_of, quote
+from epic_kit.io.header import EMPTY, FileFault, Header
 
-EMPTY = frozenset({"", "na", "n/a", "#n/a", "null", "none"})
 SAMPLE_BYTES = 8192
 
-_NUMBER = re.compile(r"[+-]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?|nan|inf|infinity)", re.IGNORECASE)
+
+def regular_cells(
+    block: bytes, header: Header, numbers: Collection[int], decimal: str | None = None
+) -> list[pl.Series] | None:
+    """Every column of rows that are all as wide as the header and hold plain `numbers`; otherwise None."""
+    width, separator = len(header.cells), header.separator
+    decimal_comma = separator != "," and b"." not in block and b"," in block
+    if decimal == ("point" if decimal_comma else "comma") or (b"#" in block and b"# " in block):
+        return None
+    if width == 1 and (b"\n\n" in block or block.startswith(b"\n")):
+        return None
+    try:
+        frame = pl.read_csv(
+            block,
+            has_header=False,
+            separator=separator,
+            decimal_comma=decimal_comma,
+            null_values=["NA"] if b"N" in block and len(numbers) >= width - 1 else None,
+            schema={str(place): pl.Float64 if place in numbers else pl.String for place in range(width)},
+        )
+    except pl.exceptions.PolarsError:
+        return None
+    # Polars pads a short row, so count the separators.
+    return frame.get_columns() if count(block, separator) == (width - 1) * len(frame) else None
 
 
-def parse_rows(content: bytes, source: str, header: Header) -> list[np.ndarray]:
-    """The columns in `header.places`."""
+def careful_cells(
+    block: bytes, source: str, header: Header, lines_before: int, places: Collection[int], last: bool
+) -> dict[int, pl.Series]:
+    """The columns at `places` as text, or a fault for a row of the wrong width. `last` is true at the file's end."""
     width = len(header.cells)
-    named = max(place for place, cell in enumerate(header.cells) if cell.strip()) + 1
-    numbers = array("d")
-    marks: dict[str, str] = {}  # each column's decimal mark
-    rows = filled_rows(content, source, header)
+    named = max((place for place, cell in enumerate(header.cells) if cell.strip()), default=0) + 1
+    columns: dict[int, list[str]] = {place: [] for place in places}
+    rows = filled_rows(block, source, header, lines_before)
     for line, cells in rows:
         if len(cells) < named:
-            what = "the row is short" if next(rows, None) else "the last row is truncated"
+            what = "the row is short" if next(rows, None) or not last else "the last row is truncated"
             raise FileFault(source, line, f"{what}: it has {len(cells)} of the header's {named} cells.")
-        if any(map(str.strip, cells[width:])):
+        if len(cells) > width and any(map(str.strip, cells[width:])):
             hint = " Decimal commas need semicolons or tabs between the cells." if header.separator == "," else ""
             raise FileFault(source, line, f"the row has {len(cells)} cells and the header {width}.{hint}")
-        for name, place in header.places.items():
-            text = cells[place].strip().replace("\N{MINUS SIGN}", "-")
-            if not _NUMBER.fullmatch(text):
-                if text.lower() not in EMPTY:
-                    raise FileFault(source, line, f"{name} holds the text {quote(text)}, not a number.")
-                text = "nan"
-            mark = "," if "," in text else "." if "." in text else None
-            if mark and marks.setdefault(name, mark) != mark:
-                cause = f"{name} mixes points and commas, so {quote(text)} is ambiguous. Use one decimal mark."
-                raise FileFault(source, line, cause)
-            numbers.append(float(text.replace(",", ".")))
-    return list(np.array(numbers).reshape(-1, len(header.places)).T)
+        for place, column in columns.items():
+            column.append(cells[place] if place < len(cells) else "")
+    return {place: pl.Series(column, dtype=pl.String) for place, column in columns.items()}
 
 
-def filled_rows(content: bytes, source: str, header: Header) -> Iterator[tuple[int, list[str]]]:
-    """The line number and the cells of each row below the header that is not blank."""
-    reader = csv.reader(lines_of(content), delimiter=header.separator, skipinitialspace=True)
-    places = list(header.places.values())
+def filled_rows(block: bytes, source: str, header: Header, lines_before: int) -> Iterator[tuple[int, list[str]]]:
+    """The line number and the cells of each row, but for blank lines and comments."""
+    reader = csv.reader(io.StringIO(block.decode()), delimiter=header.separator, skipinitialspace=True)
+    width, blank = len(header.cells), 0
     try:
         for cells in reader:
-            # A blank row of a data frame still has its index, so a whole row is judged by the columns in use.
-            judged = [cells[place] for place in places] if len(cells) == len(header.cells) else cells
-            if reader.line_num > header.line and any(map(str.strip, judged)):
-                yield reader.line_num, cells
+            if len(cells) == width and not cells[0].startswith("# "):
+                if blank and width == 1:
+                    cause = "a blank line in a lone column could be a missing sample or not. Delete it, or write NaN."
+                    raise FileFault(source, blank, cause)
+                yield lines_before + reader.line_num, cells
+            elif not any(map(str.strip, cells)):
+                blank = lines_before + reader.line_num
+            elif not cells[0].startswith("#") or cells[0] in EMPTY:
+                yield lines_before + reader.line_num, cells
     except csv.Error as error:
-        raise FileFault(source, reader.line_num, f"not CSV: {error}.") from None
+        raise FileFault(source, lines_before + reader.line_num, f"not CSV: {error}.") from None
 
 
-def ends_inside_a_number(content: bytes, separator: str) -> bool:
+def ends_inside_a_number(block: bytes, separator: str) -> bool:
     """Whether the file stops, with no line end, short of the fixed decimals that the rows before it have."""
-    if content.endswith((b"\n", b"\r")):
+    if block.endswith(b"\n"):
         return False
-    cells = [line.rpartition(separator.encode())[2] for line in content[-SAMPLE_BYTES:].splitlines()[1:]]
-    decimals = [cell.replace(b",", b".").partition(b".")[2] for cell in cells]
+    lines = block[-SAMPLE_BYTES:].splitlines()[1:]
+    decimals = [line.rpartition(separator.encode())[2].replace(b",", b".").partition(b".")[2] for line in lines]
     before = decimals[:-1]
     padded = len(set(map(len, before))) == 1 and any(len(digits) > 1 and digits.endswith(b"0") for digits in before)
-    return padded and separator.encode() in content.rpartition(b"\n")[2] and len(decimals[-1]) < len(before[0])
+    return padded and lines[-1][-1:] in b"0123456789.,-" + separator.encode() and len(decimals[-1]) < len(before[0])
+
+
+def count(block: bytes, character: str) -> int:
+    """As `bytes.count`, but several times faster."""
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(character)))

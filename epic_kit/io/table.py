@@ -1,23 +1,21 @@
-"""The numbers in a CSV file, or the line and the cause of its first fault.
-
-Polars reads a regular file. What it cannot vouch for is read row by row, which knows each line's number.
-"""
+"""Small CSV files of the EPiC layout, such as annotations: their numbers, or the line and the cause of a fault."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate, groupby, islice, pairwise
+from itertools import accumulate, groupby, pairwise
 
 import numpy as np
-import polars as pl
 
-from epic_kit.io.header import TIME, FileFault, Header, quote, read_header
-from epic_kit.io.rows import ends_inside_a_number, filled_rows, parse_rows
+from epic_kit.core.errors import EpicError
+from epic_kit.io.header import TIME, FileFault, Header
+from epic_kit.io.names import listed, named, time_place
+from epic_kit.io.options import TIME_UNITS_MS, time_unit_of
+from epic_kit.io.rows import count, ends_inside_a_number, regular_cells
+from epic_kit.io.sheets import CsvSheet
 
 BATCH_BYTES = 4_000_000
-
-Columns = list[np.ndarray]  # float64: time, then the wanted columns
 
 
 @dataclass(frozen=True)
@@ -26,13 +24,11 @@ class Table:
 
     source: str
     header: Header
+    plain: bool  # whether a CSV reader finds the wanted columns under their names with its default settings
+    names: tuple[str, ...]
     time_ms: np.ndarray  # [rows] float64
-    columns: Columns  # one for each of `names`
+    columns: list[np.ndarray]  # float64, one for each of `names`
     content: bytes = field(repr=False)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(self.header.places)[1:]
 
     @cached_property
     def values(self) -> np.ndarray:
@@ -40,8 +36,8 @@ class Table:
         return np.array(self.columns).T
 
     def fault(self, row: int, cause: str) -> FileFault:
-        line, _ = next(islice(filled_rows(self.content, self.source, self.header), int(row), None))
-        return FileFault(self.source, line, cause)
+        sheet, _ = _read(self.content, self.source, self.names)
+        return sheet.fault(row, cause)
 
     def cell_faults(self, wrong: np.ndarray, cause: str) -> list[FileFault]:
         """One fault for the first of the cells that the mask `wrong` marks, if it marks any."""
@@ -54,24 +50,14 @@ class Table:
         return [self.fault(int(row), f"{self.names[column]} is {shown}, {cause}{others}.")]
 
 
-def read_table(
-    content: bytes, source: str, wanted: Sequence[str] = (), *, required: bool = True, parsed: Columns | None = None
-) -> Table:
-    """Parse `time` and the `wanted` columns, and no others. Unless `required`, one of them is enough."""
-    header = read_header(content, source, wanted)
-    missing = [name for name in wanted if name not in header.places]
-    if missing and (required or len(missing) == len(wanted)):
-        cause = f"no {' or '.join(missing)} column; the header reads {quote(header.separator.join(header.cells), 90)}."
-        raise FileFault(source, header.line, cause)
-    time_ms, *columns = parsed or _parse_regular(content, header) or parse_rows(content, source, header)
+def read_table(content: bytes, source: str, wanted: Sequence[str] = ()) -> Table:
+    """Parse `time` and the `wanted` columns, and no others."""
+    sheet, (time_ms, *columns) = _read(content, source, wanted)
     if not len(time_ms):
-        raise FileFault(source, header.line, "the file is empty below its header.")
-    table = Table(source, header, time_ms, columns, content)
+        raise FileFault(source, sheet.header.line, "the file is empty below its header.")
     if not (finite := np.isfinite(time_ms)).all():
-        raise table.fault(int(finite.argmin()), "the row has no time.")
-    if ends_inside_a_number(content, header.separator):
-        raise table.fault(len(time_ms) - 1, "the last row is truncated: the file ends inside its last number.")
-    return table
+        raise sheet.fault(int(finite.argmin()), "the row has no time.")
+    return Table(source, sheet.header, _is_plain(sheet, wanted), tuple(wanted), time_ms, columns, content)
 
 
 def read_tables(files: Iterable[tuple[bytes, str]], wanted: Sequence[str] = ()) -> Iterator[Table | FileFault]:
@@ -80,11 +66,34 @@ def read_tables(files: Iterable[tuple[bytes, str]], wanted: Sequence[str] = ()) 
     Starting the parser costs more than a small file does, so files with the same header go through it together.
     """
     for batch in _batches(files):
-        for (content, source), parsed in zip(batch, _parse_together([c for c, _ in batch], wanted), strict=True):
+        for (content, source), table in zip(batch, _read_together(batch, wanted), strict=True):
             try:
-                yield read_table(content, source, wanted, parsed=parsed)
+                yield table or read_table(content, source, wanted)
             except FileFault as fault:
                 yield fault
+
+
+def _places(sheet: CsvSheet, wanted: Sequence[str]) -> list[int]:
+    with sheet.naming():
+        places = {TIME: time_place(sheet.labels)} | {name: named(sheet.labels, name) for name in wanted}
+        if missing := [name for name, place in places.items() if place is None]:
+            raise EpicError(f"no {' or '.join(missing)} column; it has {listed(sheet.labels)}.")
+    return [place for place in places.values() if place is not None]
+
+
+def _read(content: bytes, source: str, wanted: Sequence[str]) -> tuple[CsvSheet, list[np.ndarray]]:
+    sheet = CsvSheet.of(content, source, wanted)
+    time, *places = _places(sheet, wanted)
+    cells = sheet.read(dict.fromkeys(places, np.float64), [time])
+    if time not in cells.dated:
+        cells.numbers[time] *= TIME_UNITS_MS[time_unit_of(sheet.labels[time].unit) or "ms"]
+    return sheet, [cells.numbers[place] for place in (time, *places)]
+
+
+def _is_plain(sheet: CsvSheet, wanted: Sequence[str]) -> bool:
+    header = sheet.header
+    form = (header.last_line, header.separator, sheet.encoding)
+    return form == (1, ",", "utf_8") and set(wanted) <= set(header.cells) and not next(sheet.lines()).startswith("#")
 
 
 def _batches(files: Iterable[tuple[bytes, str]]) -> Iterator[list[tuple[bytes, str]]]:
@@ -99,43 +108,22 @@ def _batches(files: Iterable[tuple[bytes, str]]) -> Iterator[list[tuple[bytes, s
             yield batch
 
 
-def _parse_together(contents: list[bytes], wanted: Sequence[str]) -> Sequence[Columns | None]:
-    """Each file's columns, if every line below their common header is a regular row."""
-    head = contents[0].partition(b"\n")[0] + b"\n"
-    bodies = [content[len(head) :].rstrip(b"\r\n") + b"\n" for content in contents]
-    bounds = [0, *accumulate(_count(body, "\n") for body in bodies)]
+def _read_together(batch: list[tuple[bytes, str]], wanted: Sequence[str]) -> Sequence[Table | None]:
+    """Each file's table, if all are plain and every line below their common header is a regular row with a time."""
     with suppress(FileFault):
-        columns = _parse_regular(b"".join([head, *bodies]), read_header(head, "", wanted))
-        if columns and len(columns[0]) == bounds[-1]:
-            return [[column[first:end] for column in columns] for first, end in pairwise(bounds)]
-    return [None] * len(contents)
-
-
-def _parse_regular(content: bytes, header: Header) -> Columns | None:
-    """The columns of a file whose rows are all as wide as its header and hold plain numbers; otherwise None."""
-    width, places = len(header.cells), header.places.values()
-    try:
-        frame = pl.read_csv(
-            content,
-            has_header=False,
-            skip_lines=header.line,
-            separator=header.separator,
-            decimal_comma=header.separator != "," and b"." not in content and b"," in content,
-            schema={str(place): pl.Float64 if place in places else pl.String for place in range(width)},
-        )
-    except pl.exceptions.PolarsError:
-        return None
-    rows = len(frame)
-    if frame[str(header.places[TIME])].has_nulls():
-        frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))
-    # Polars pads a short row, so count the separators. Blank rows may have theirs or not.
-    if frame.is_empty() or _count(content, header.separator) not in [(width - 1) * (n + 1) for n in (rows, len(frame))]:
-        return None
-    return [frame.drop_in_place(str(place)).to_numpy() for place in places]
-
-
-def _count(content: bytes, character: str) -> int:
-    """As `bytes.count`, but several times faster, and without holding the GIL."""
-    codes = np.frombuffer(content, np.uint8)
-    blocks = (codes[first : first + BATCH_BYTES] for first in range(0, len(codes), BATCH_BYTES))
-    return sum(int(np.count_nonzero(block == ord(character))) for block in blocks)
+        sheet = CsvSheet.of(*batch[0], wanted)
+        places, header = _places(sheet, wanted), sheet.header
+        bodies = [content.partition(b"\n")[2].rstrip(b"\r\n") + b"\n" for content, _ in batch]
+        bounds, joined = [0, *accumulate(count(body, "\n") for body in bodies)], b"".join(bodies)
+        alike = _is_plain(sheet, wanted) and not sheet.labels[places[0]].unit and joined.isascii()
+        alike = alike and (b"\r" not in joined or count(joined, "\r") == joined.count(b"\r\n"))
+        if alike and (cells := regular_cells(joined, header, places)) and len(cells[0]) == bounds[-1]:
+            time_ms, *columns = (cells[place].to_numpy() for place in places)
+            if np.isfinite(time_ms).all():
+                return [
+                    None
+                    if ends_inside_a_number(content, ",")
+                    else Table(source, header, True, tuple(wanted), time_ms[a:b], [c[a:b] for c in columns], content)
+                    for (content, source), (a, b) in zip(batch, pairwise(bounds), strict=True)
+                ]
+    return [None] * len(batch)

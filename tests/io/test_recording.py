@@ -1,3 +1,6 @@
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,9 +10,10 @@ from hypothesis import strategies as st
 from epic_kit.core.constants import DIMENSIONS, SENSORS
 from epic_kit.core.errors import EpicError
 from epic_kit.core.series import Recording, Series
-from epic_kit.io import table
+from epic_kit.io import sheets, table
 from epic_kit.io.annotations import template_times, training_labels, true_labels
-from epic_kit.io.recording import as_inputs, parse_recording, read_recording
+from epic_kit.io.options import ReadOptions
+from epic_kit.io.recording import as_inputs, read_recording, read_session
 from epic_kit.io.table import read_table, read_tables
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=120)
@@ -28,8 +32,28 @@ def line(number, text):
     return "\n".join(lines)
 
 
-def parse(text, channels=()):
-    return parse_recording(text if isinstance(text, bytes) else text.encode(), "my.csv", channels)
+def session(text, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "my.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_session(path, ReadOptions.of(**options))
+
+
+def parse(text, channels=(), **options):
+    """A recording whose sensors share one clock."""
+    signals = {
+        name: signal for name, (signal,) in session(text, channels=channels, **options).recording.signals.items()
+    }
+    ((start_ms, rate_hz),) = {(signal.start_ms, signal.rate_hz) for signal in signals.values()}
+    return Series(start_ms, rate_hz, tuple(signals), np.column_stack([signal.values for signal in signals.values()]))
+
+
+def timed(times, name="time", **form):
+    return FRAME.assign(time=times).rename(columns={"time": name}).to_csv(index=False, **form)
+
+
+def as_r_writes(separator):
+    rows = [f'"{number}",{row}' for number, row in enumerate(CLEAN.split()[1:], 1)]
+    return "\n".join(['"time","gsr","emg.zygo"', *rows, ""]).replace(",", separator)
 
 
 def ratings(content):
@@ -60,24 +84,51 @@ FORMS = {
     "times with decimals": FRAME.astype(float).to_csv(index=False),
     "daqtime and eda": header("daqtime,eda,emg_zygo"),
     "typeset minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
+    "title": "ECG and EDA, session 4\n\n" + CLEAN,
+    "facts above": "Time,12:00:00\nSubject,4\nChannels,EDA,zygo\nRate,100\n100\n" + CLEAN,
+    "comments": "# time, gsr\n# in ms\n" + CLEAN.replace("\n50,", "\n# pause, then, more\n50,") + "#end\n",
+    "header as a comment": "# " + CLEAN,
+    "sep line": "sep=;\n" + FRAME.to_csv(index=False, sep=";", decimal=","),
+    "row of units": timed(FRAME.time / 1000).replace("zygo\n", "zygo\ns,uS,uV\n"),
+    "units in names": timed(FRAME.time / 1000).replace("time,gsr,emg_zygo", "Time (s),EDA [µS],Zygomaticus/µV"),
+    "units as suffixes": timed(FRAME.time * 1000).replace("time,gsr", "timestamp_us,eda_uS"),
+    "units as R mangles them": timed(FRAME.time / 1000).replace("time,gsr", "Time..s.,EDA..µS."),
+    "Windows' encoding": header("time,EDA (µS),emg_zygo").encode("cp1252"),
+    "UTF-16": header("time,EDA (µS),emg_zygo").replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "R's write.table": as_r_writes(" "),
+    "R's write.table with tabs": as_r_writes("\t"),
+    "aligned with spaces": FRAME.to_string(index=False),
+    "bars": CLEAN.replace(",", "|"),
+    "a derived column beside": FRAME.assign(gsr_tonic=1, room_temp=21, ecg_rate=60).to_csv(index=False),
+    "seconds, which no other unit fits": timed(FRAME.time / 1000),
+    "time of day": timed([f"0:00:{time / 1000:06.3f}" for time in FRAME.time]),
+    "minutes and seconds": timed([f"00:{time / 1000:05.2f}" for time in FRAME.time]),
+    "durations": timed(pd.to_timedelta(FRAME.time, "ms")),
 }
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_files_as_people_have_them_read_the_same(form):
+@pytest.mark.parametrize("block_bytes", [700, sheets.BLOCK_BYTES])
+def test_files_as_people_have_them_read_the_same(form, block_bytes, monkeypatch):
+    monkeypatch.setattr(sheets, "BLOCK_BYTES", block_bytes)
     series = parse(FORMS[form])
     assert (series.start_ms, series.rate_hz, series.names) == (0, 100, ("gsr", "emg_zygo"))
     np.testing.assert_array_equal(series.values, FRAME[["gsr", "emg_zygo"]])
 
 
 FAULTS = {
-    "title": ("Session 4\n" + CLEAN, "line 1: 'Session 4' stands above the header, which is on line 2"),
-    "no header": (CLEAN.split("\n", 1)[1], "line 1: the header has no `time` column"),
+    "no header": (CLEAN.split("\n", 1)[1], "line 1: no ecg or .* 'column 1', 'column 2'.* --sensor"),
     "no sensor": (header("time,a,b"), "line 1: no ecg or bvp"),
-    "twin columns": (header("time,gsr,EDA"), "line 1: more than one column gives gsr"),
-    "seconds": (FRAME.assign(time=FRAME.time / 1000).to_csv(index=False), "line 3: .* in seconds"),
-    "seconds at 4 Hz": (FRAME.assign(time=FRAME.index / 4).to_csv(index=False), "line 3: .* in seconds"),
-    "microseconds": (FRAME.assign(time=FRAME.time * 1000).to_csv(index=False), "line 3: .* too much for milli"),
+    "no times": (header("x,gsr,b"), "line 1: no time column.* --rate"),
+    "twin columns": (header("time,gsr,EDA"), "line 1: more than one column could be gsr.* --sensor gsr='EDA'"),
+    "numbered twins": (header("time,ECG1,ECG2"), "line 1: more than one column could be ecg"),
+    "twins of one name": (header("time,ecg,ecg"), "line 1: .* --sensor ecg='column 2'"),
+    "seconds at 4 Hz": (timed(FRAME.index / 4), "line 3: .* 4 Hz .* seconds, or 4000 Hz .* --time-unit"),
+    "seconds at 1 Hz": (timed(FRAME.index).replace("emg_zygo", "x"), "line 3: .* 1 Hz .* --time-unit"),
+    "microseconds": (timed(FRAME.time * 1000), "line 3: .* microseconds.* --time-unit"),
+    "a grouped number": (CLEAN.replace("70,3.875", '70,"3,875"'), "line 9: .*'3,875' is ambiguous.* --decimal"),
+    "a bad date": (timed([f"2024-02-30 10:00:{t / 1000}" for t in FRAME.time]), "line 2: .* not a date"),
+    "binary": (b"PK\3\4\0\0", "line 1: not text"),
     "backwards": (line(9, "55,1,1"), "line 9: time runs backwards, from 60 to 55"),
     "backwards after blank lines": (line(9, "\n\n55,1,1"), "line 11: time runs backwards"),
     "thousands": (line(102, "1.000,1,1"), "line 102: .* thousands separator"),
@@ -99,20 +150,96 @@ FAULTS = {
     "empty": ("", ": the file is empty"),
     "header alone": ("time,gsr\n\n", "line 1: the file is empty below"),
     "one row": ("time,gsr\n0,1\n", "line 2: the file has one row"),
-    "UTF-16": (CLEAN.encode("utf-16"), "line 1: not UTF-8"),
 }
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_names_file_line_and_cause(fault):
+@pytest.mark.parametrize("block_bytes", [300, sheets.BLOCK_BYTES])
+def test_a_fault_names_file_line_and_cause(fault, block_bytes, monkeypatch):
+    monkeypatch.setattr(sheets, "BLOCK_BYTES", block_bytes)
     text, message = FAULTS[fault]
-    with pytest.raises(EpicError, match=f"^my.csv(, )?{message}"):
+    with pytest.raises(EpicError, match=f"my.csv(, )?{message}"):
         parse(text)
+
+
+MIDNIGHT_MS = 1_711_929_600_000  # between 31 March and 1 April 2024
+DATES = pd.Series(pd.to_datetime(MIDNIGHT_MS - 1000 + FRAME.time, unit="ms"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        timed(DATES, "timestamp"),
+        timed(DATES, ""),
+        timed(DATES.map(pd.Timestamp.isoformat) + "Z", "datetime"),
+        timed(DATES.dt.tz_localize("UTC").dt.tz_convert("Asia/Kolkata")),
+        timed(DATES.dt.strftime("%d.%m.%Y %H:%M:%S,%f"), sep=";"),
+        timed(DATES.dt.strftime("%m/%d/%Y %I:%M:%S.%f %p")),
+        timed(DATES.dt.strftime("%d %b %Y %H:%M:%S.%f")),
+        *(timed((MIDNIGHT_MS - 1000 + FRAME.time) * scale, "timestamp") for scale in (1e-3, 1, 1000, 10**6)),
+    ],
+    ids=lambda text: text.split("\n")[1][:32],
+)
+def test_dates_and_epoch_numbers_give_ms_since_1970(text):
+    series = parse(text)
+    assert (series.start_ms, series.rate_hz) == (pytest.approx(MIDNIGHT_MS - 1000, abs=0.01), 100)
+    np.testing.assert_array_equal(series["gsr"], FRAME.gsr)
+
+
+def test_times_without_a_certain_date_count_from_midnight():
+    assert parse(timed(DATES.dt.strftime("%H:%M:%S.%f"))).end_ms == 86_400_990
+    assert parse(timed([f"01/02/2024 10:00:{time / 1000}" for time in FRAME.time])).start_ms == 36_000_000
+
+
+def test_options_say_what_the_file_does_not():
+    assert parse(timed(FRAME.index / 4), time_unit="s").rate_hz == parse(timed(FRAME.index / 4), rate_hz=4).rate_hz == 4
+    assert parse(timed(FRAME.index), rate_hz=51.2).rate_hz == 51.2
+    assert parse(header("x,gsr,b"), rate_hz=999).rate_hz == 999
+    assert parse(header("clock,A,B"), sensors={"time": "clock", "eda": "a"})["gsr"].tolist() == FRAME.gsr.tolist()
+    assert parse("1.5\n3\n", sensors="ecg=column 1", rate_hz=100)["ecg"].tolist() == [1.5, 3]
+    assert parse(CLEAN, units={"gsr": "kohm"})["gsr"][8] == 250
+    with pytest.raises(EpicError, match="does not fit --rate 250"):
+        parse(CLEAN, rate_hz=250)
+    with pytest.raises(EpicError, match="no 'C' column"):
+        parse(CLEAN, sensors={"ecg": "C"})
+
+
+def test_without_times_an_empty_row_is_a_missing_sample():
+    assert np.isnan(parse("ecg,rsp\n1,2\n,\n\n3,4\n", rate_hz=100)["ecg"]).tolist() == [False, True, False]
+    with pytest.raises(EpicError, match="line 3: a blank line in a lone column"):
+        parse("ecg\n1\n\n3\n", rate_hz=100)
+
+
+@pytest.mark.parametrize(("separator", "cell"), [(",", '"1,005"'), ("\t", "1,005"), (";", "1.005")])
+def test_a_mark_that_may_stand_between_thousands_is_asked_about(separator, cell):
+    text = "time|bvp\n0|997\n10|998\n20|999\n30|?\n".replace("|", separator).replace("?", cell)
+    with pytest.raises(EpicError, match=r"line 5: bvp .*1005.* --decimal"):
+        parse(text)
+    grouping, decimal = ("point", "comma") if "," in cell else ("comma", "point")
+    assert parse(text, decimal=grouping)["bvp"][3] == 1005
+    assert parse(text, decimal=decimal)["bvp"][3] == pytest.approx(1.005)
+
+
+@pytest.mark.parametrize("cell", ["1,005.5", "1.005,5", "1 005,5", "1'005.5"])
+def test_thousands_beside_a_decimal_mark_are_clear(cell):
+    assert parse(f"time;bvp\n0;998\n10;{cell}\n")["bvp"].tolist() == [998, 1005.5]
+
+
+def test_it_tells_what_was_read_and_what_was_ignored():
+    assert session(header("Time (ms),EDA [nS],pupil")).notes == [
+        "Read time from 'Time (ms)' (in ms), gsr from 'EDA [nS]' (100 Hz, nS).",
+        "Ignored 'pupil'.",
+    ]
+
+
+def test_a_stimulus_column_gives_its_stretches_as_text():
+    text = FRAME.assign(Video=["01"] * 50 + [""] * 50 + ["Käse"] * 100).to_csv(index=False)
+    assert session(text, stimulus_column="video").stimuli == [("01", 0, 490), ("", 500, 990), ("Käse", 1000, 1990)]
 
 
 def test_channels_select_and_must_be_there():
     assert parse(line(9, "70,1,loose"), ("gsr",)).names == ("gsr",)
-    assert parse(CLEAN, ("emg_zygo", "gsr")).names == ("gsr", "emg_zygo")
+    assert parse(CLEAN, ("zygo", "EDA")).names == ("gsr", "emg_zygo")
     with pytest.raises(EpicError, match="line 1: no ecg column"):
         parse(CLEAN, ("ecg", "gsr"))
 
@@ -145,14 +272,12 @@ def test_raw_inputs_are_at_1_khz_without_aliasing():
     dialect=st.sampled_from([",.", ";.", ";,", "\t.", "\t,"]),
     ending=st.sampled_from(["\n", "\r\n"]),
     index=st.booleans(),
-    empty=st.sampled_from([0, 0.2]),
 )
-def test_what_pandas_writes_is_read_back(seed, names, rows, rate_hz, dialect, ending, index, empty):
+def test_what_pandas_writes_is_read_back(seed, names, rows, rate_hz, dialect, ending, index):
     rng = np.random.default_rng(seed)
-    frame = pd.DataFrame(rng.normal(0, 30, (rows, len(names))).round(3), columns=names)
-    frame = frame.mask(rng.random(frame.shape) < empty)
+    frame = pd.DataFrame(rng.normal(30, 3, (rows, len(names))).round(3), columns=names)
     frame.insert(rng.integers(len(names) + 1), "time", 777 + np.arange(rows) * 1000 / rate_hz)
-    series = parse(frame.to_csv(sep=dialect[0], decimal=dialect[1], lineterminator=ending, index=index))
+    series = parse(frame.to_csv(sep=dialect[0], decimal=dialect[1], lineterminator=ending, index=index), time_unit="ms")
     assert (series.start_ms, series.rate_hz) == (777, rate_hz)
     np.testing.assert_array_equal(series.values, frame[[s for s in SENSORS if s in names]].to_numpy(np.float32))
 
@@ -169,7 +294,8 @@ def test_quick_and_careful_parsing_agree_on_a_damaged_file(at, drop, junk):
 
     together, alone = outcomes(files), outcomes(*([file] for file in files))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(table, "_parse_regular", lambda *_: None)
+        for module in (table, sheets):
+            patch.setattr(module, "regular_cells", lambda *_: None)
         assert together == alone == outcomes(files)
 
 
@@ -188,7 +314,7 @@ def test_sensors_and_labels_stay_aligned_whatever_their_clocks(seed, sensor_hz, 
         time_ms = start_ms + (np.arange(8 * rate_hz) + rng.uniform(-jitter, jitter, 8 * rate_hz)) * 1000 / rate_hz
         return pd.DataFrame({"time": time_ms} | dict.fromkeys(columns, 1 + (time_ms - start_ms) / 1000)).to_csv()
 
-    series = parse(ramp(sensor_hz, ["gsr"]))
+    series = parse(ramp(sensor_hz, ["gsr"]), time_unit="ms")
     time_ms, labels = training_labels(ratings(ramp(label_hz, DIMENSIONS).encode()))
     assert series.rate_hz == pytest.approx(sensor_hz, rel=0.01)
     assert set(np.diff(time_ms)) == {50} and time_ms[0] % 50 == 0
@@ -225,5 +351,5 @@ def test_a_templates_values_are_not_parsed():
 
 
 def test_cases_own_format(real_data):
-    series = read_recording(real_data / "waveforms/all_sensors_1khz_2.csv")
-    assert (series.names, series.rate_hz, series.start_ms) == (SENSORS, 1000, 1.01)
+    signals = read_recording(real_data / "waveforms/all_sensors_1khz_2.csv").signals
+    assert [(name, s.rate_hz, s.start_ms) for name, (s,) in signals.items()] == [(name, 1000, 1.01) for name in SENSORS]

@@ -48,7 +48,7 @@ def read_contents(
             contents.off_scale += map(str, off_scale(table))
             if not faults:
                 contents.predictions[key] = table.values
-            if table.header.separator != "," or not set(DIMENSIONS) <= set(table.header.cells):
+            if not table.plain:
                 contents.not_plain.append(table.source)
     return contents
 
