@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from epic_kit.jobs.training import train as train
     from epic_kit.reporting.page import report as report
     from epic_kit.signals.extractor import Extractor as Extractor
+    from epic_kit.study.draft import init as init
     from epic_kit.study.study import Study as Study
 
 _MODULES = {
@@ -36,6 +37,7 @@ _MODULES = {
     "compare": "competition.submission.score",
     "features": "io.tracks",
     "fetch": "competition.fetch",
+    "init": "study.draft",
     "predict": "evaluation.predict",
     "report": "reporting.page",
     "score": "competition.submission.score",

@@ -1,11 +1,11 @@
-"""`epic fetch` and `epic simulate`."""
+"""`epic fetch`, `epic init` and `epic simulate`."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from epic_kit.cli.common import DEFAULT_DATA, DataOption
+from epic_kit.cli.common import DEFAULT_DATA, DataOption, ForceOption
 from epic_kit.core.errors import EpicError
 
 app = typer.Typer()
@@ -38,6 +38,20 @@ def fetch(
         raise EpicError(f"Unknown scenario {min(unknown)!r}; choose from 1, 2, 3, 4 and all.")
     fetch(data, None if "all" in words else sorted(map(int, words)), source)
     typer.echo(f"The data is in {data}. `epic check --data DIR` reads it through; `epic train` trains on it.")
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(help="The folder that holds a study's recordings and ratings.")] = Path(),
+    out: Annotated[Path | None, typer.Option(help="The file to write.", show_default="FOLDER/study.toml")] = None,
+    force: ForceOption = False,
+) -> None:
+    """Draft a study file from the recordings and ratings in a folder."""
+    from epic_kit.study.draft import init
+
+    path = init(folder, out, force=force)
+    typer.echo(path.read_text(encoding="utf-8"))
+    typer.echo(f"Wrote this draft to {path}. Correct it, above all the scales, and run `epic check --data {path}`.")
 
 
 @app.command()

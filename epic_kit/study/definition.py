@@ -101,6 +101,20 @@ def definition_of(given: Mapping[str, Any], source: str, *, on_disk: bool) -> De
     return definition
 
 
+def in_keys(message: str) -> str:
+    """A reader's message, with the study's keys in place of the options of `epic features`."""
+    message = re.sub(r"--(sensor|unit) (\w+)=(\"[^\"]*\"|'[^']*'|\w+)", _as_table_entry, message)
+    message = re.sub(r"--time-unit (n?s|us|ms|min)\b", r'time_unit = "\1"', message)
+    message = re.sub(r"--rate ([0-9]+|HZ)", r"rate_hz = \1", message)
+    keys = {"--time-unit": "time_unit", "--rate": "rate_hz", "--sensor": "[sensors]", "--unit": "[units]"}
+    return re.sub(rf"(?<![\w-])({'|'.join(keys)})\b", lambda option: keys[option[0]], message)
+
+
+def _as_table_entry(option: re.Match[str]) -> str:
+    table, sensor, value = option.groups()
+    return '{} = "{}" under [{}s]'.format(sensor, value.strip("\"'"), table)
+
+
 def _plain(place: list[str]) -> str:
     """Pydantic's complaint about a key, or about a key in a table, in the file's own terms."""
     key, fields = place[0], Definition.model_fields
@@ -140,7 +154,7 @@ def _reading_faults(definition: Definition) -> list[str]:
         definition.options()
         ReadOptions.of(time_unit=definition.ratings_time_unit)
     except EpicError as error:
-        faults.append(str(error))
+        faults.append(in_keys(str(error)))
     return faults
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from epic_kit.core.errors import EpicError
 from epic_kit.io.columns import read_columns
 from epic_kit.io.options import TIME
+from epic_kit.io.recording import is_recording
 from epic_kit.study.definition import Definition
 from epic_kit.study.ids import as_id, column_named, in_order
 
@@ -45,6 +46,8 @@ def matches(folder: Path, pattern: str, faults: list[str], subjects: Collection[
         listed, shortest, numbered = (expression.fullmatch(name) for expression in expressions)
         hidden = any(is_hidden(part) for part in Path(name).parts if part not in pattern)
         if hidden or not (match := listed or shortest):
+            continue
+        if not parts[-1] and not is_recording(folder / name):  # with no suffix, the pattern fits any stray file
             continue
         ids = match.groupdict()
         found.append(Source(folder / name, str(folder / name), ids.get("subject"), ids.get("stimulus")))

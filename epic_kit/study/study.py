@@ -19,7 +19,7 @@ from epic_kit.io.inputs import Loaded, RecordedTrial, gaps_of, try_inputs
 from epic_kit.io.options import TIME
 from epic_kit.io.recording import Inputs
 from epic_kit.signals.extractor import Extractor
-from epic_kit.study.definition import Definition, definition_of, read_definition
+from epic_kit.study.definition import Definition, definition_of, in_keys, read_definition
 from epic_kit.study.ids import in_order, order_of
 from epic_kit.study.ratings import Showing, read_showings
 from epic_kit.study.sources import Source, frames_of, matches
@@ -97,7 +97,7 @@ class Study:
         options = definition.options(channels, [name for name in needed if name not in SENSORS])
         ratings = self._sources("ratings", findings.faults)
         showings = [showing for source in ratings for showing in read_showings(source, definition, findings.faults)]
-        tables = {source.name for source in ratings if source.subject is None}
+        tables = {source.name for source in ratings if not self.frames and definition.ratings != definition.recordings}
         subjects = {showing.subject for showing in showings} | set(definition.skip_subjects)
         recordings = [s for s in self._sources("recordings", findings.faults, subjects) if s.name not in tables]
         read = try_inputs([s.content for s in recordings], inputs, options, extractors, [s.name for s in recordings])
@@ -122,8 +122,8 @@ class Study:
             digests=self._digests(trials),
             gaps={trial.name: _gaps(trial, columns, inputs) for trial in trials},
             folder=self.path.parent if self.path else None,
-            faults=list(dict.fromkeys(findings.faults)),
-            warnings=_warnings(findings),
+            faults=[in_keys(fault) for fault in dict.fromkeys(findings.faults)],
+            warnings=[] if findings.faults else _warnings(findings),  # a broken file would look like a missing one
         )
 
     def _sources(self, key: str, faults: list[str], subjects: Collection[str] = ()) -> list[Source]:

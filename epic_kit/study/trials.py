@@ -14,6 +14,7 @@ from epic_kit.study.ratings import Showing
 
 SLACK_MS = 1000  # how far beyond its recording a rating may lie
 LONG_PAUSE_MS = 30_000
+DATES_MS = 1e11  # a time above this is a date, counted from 1970
 WHOLE_SESSION = "session"  # the stimulus, in a study that names none
 
 
@@ -54,7 +55,7 @@ def trials_of(
     subject: str, pieces: Sequence[Piece], showings: Sequence[Showing], definition: Definition, findings: Findings
 ) -> list[RecordedTrial]:
     """One subject's trials. A stimulus that was shown again gives another trial, named as in "P01/film#2"."""
-    paired: list[tuple[Piece, RecordedTrial]] = []
+    paired: list[tuple[Piece, float, RecordedTrial]] = []  # each with its clock's offset
     astray = []  # ratings that lie outside a session, which may have ended early
     for showing, candidates in _candidates(subject, pieces, showings, findings):
         if definition.ratings_from == "trial" and (not showing.stimulus or candidates[0].stimulus is None):
@@ -78,7 +79,7 @@ def trials_of(
             if showing.stimulus and showing.time_ms is not None and found and covered < 1:
                 found = [] if covered < 0.5 and candidates[0].stimulus else found
                 findings.overhanging += [trial.name for _, trial in found]
-            paired += found
+            paired += [(piece, _offset_ms(showing, piece, definition), trial) for piece, trial in found]
             if not found and candidates[0].stimulus and showing.stimulus:
                 findings.faults.append(_clock_fault(showing, candidates[0]))
             elif not found:
@@ -87,10 +88,10 @@ def trials_of(
         findings.faults.append(_clock_fault(*astray[0]))
     else:
         findings.unrecorded += [f"{subject}/{showing.stimulus or WHOLE_SESSION}" for showing, _ in astray]
-    used = {id(piece) for piece, _ in paired}
+    used = {id(piece) for piece, *_ in paired}
     findings.unrated += [f"{subject}/{p.stimulus}" if p.stimulus else subject for p in pieces if id(p) not in used]
-    findings.faults += _overlaps(paired, definition)[:1]
-    return list(_named([trial for _, trial in paired], findings))
+    findings.faults += _overlaps(paired)[:1]
+    return list(_named([trial for *_, trial in paired], findings))
 
 
 def _candidates(
@@ -115,15 +116,22 @@ def _candidates(
             yield from ((showing, candidates) for showing in alike if len(showing.labels))
 
 
-def _offset_ms(piece: Piece, definition: Definition) -> float:
+def _offset_ms(showing: Showing, piece: Piece, definition: Definition) -> float:
     """What to add to a rating's time to get the recording's."""
-    origins = {"trial": piece.from_ms, "recording": piece.recording.about.start_ms, None: 0.0}
-    return origins[definition.ratings_from] + 1000 * definition.ratings_shift_s
+    about, origin = piece.recording.about, definition.ratings_from
+    own_file = piece.stimulus and not any(shown for shown, *_ in about.stimuli)
+    if (
+        own_file
+        and showing.span_ms
+        and showing.span_ms[0] + 1000 * definition.ratings_shift_s < DATES_MS < about.start_ms
+    ):
+        origin = "recording"  # a trial's file has only one start to count from
+    return {"trial": piece.from_ms, "recording": about.start_ms, None: 0.0}[origin] + 1000 * definition.ratings_shift_s
 
 
 def _trial(showing: Showing, piece: Piece, definition: Definition) -> RecordedTrial | None:
     """The ratings that lie within the piece, if any do, and its inputs moved onto their clock."""
-    offset_ms = _offset_ms(piece, definition)
+    offset_ms = _offset_ms(showing, piece, definition)
     from_ms, to_ms = piece.from_ms - offset_ms, piece.to_ms - offset_ms
     slack_ms = SLACK_MS if showing.stimulus or not piece.stimulus else 0  # or two stretches would share ratings
     if showing.span_ms and (showing.time_ms is None or not piece.stimulus):
@@ -158,11 +166,11 @@ def _clock_fault(showing: Showing, piece: Piece) -> str:
     )
 
 
-def _overlaps(paired: Sequence[tuple[Piece, RecordedTrial]], definition: Definition) -> list[str]:
+def _overlaps(paired: Sequence[tuple[Piece, float, RecordedTrial]]) -> list[str]:
     """Faults for trials that claim the same time of one recording."""
     spans: list[tuple[str, float, float, str]] = sorted(
-        (trial.about.source, *(trial.time_ms[[0, -1]] + _offset_ms(piece, definition)).tolist(), trial.name)
-        for piece, trial in paired
+        (trial.about.source, *(trial.time_ms[[0, -1]] + offset_ms).tolist(), trial.name)
+        for _, offset_ms, trial in paired
     )
     return [
         f"{source}: the ratings of {name} and {later} cover the same time of this recording. Rate each moment once. If "
