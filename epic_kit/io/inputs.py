@@ -1,7 +1,7 @@
 """Recordings as the models' inputs, through the cache, with what the checks of a data set need to know of each."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from epic_kit.core.constants import SENSORS
 from epic_kit.core.errors import EpicError
 from epic_kit.core.files import digest
-from epic_kit.core.series import Series
+from epic_kit.core.series import Recording, Series
 from epic_kit.core.trials import Trial
 from epic_kit.io import cache, store
 from epic_kit.io.header import FileFault
@@ -22,6 +23,8 @@ from epic_kit.io.recording import NO_OPTIONS, Inputs, Session, as_inputs, files_
 from epic_kit.signals import TRACKS_VERSION
 from epic_kit.signals.extractor import Extractor
 from epic_kit.signals.units import typical_levels
+
+Companions = Mapping[Path, Sequence[Path]]  # for a recording, the files that hold its other sensors on the same clock
 
 
 @dataclass(frozen=True)
@@ -118,13 +121,20 @@ def try_inputs(
     return results
 
 
-def recording_reader(inputs: Inputs, options: ReadOptions, extractors: Sequence[Extractor] = ()) -> Reader:
+def recording_reader(
+    inputs: Inputs, options: ReadOptions, extractors: Sequence[Extractor] = (), companions: Companions | None = None
+) -> Reader:
     from epic_kit.signals.tracks import extractors_for
 
     extractors_for((), extractors)  # refuses what is no extractor
     decisive = (TRACKS_VERSION, options, [extractor.fingerprint for extractor in extractors])
     name = f"{inputs}-{digest(repr(decisive).encode())[:16]}"
-    return Reader(name, partial(_parse, inputs=inputs, options=options, extractors=tuple(extractors)), files_of)
+    parse = partial(_parse, inputs=inputs, options=options, extractors=tuple(extractors), companions=companions or {})
+    return Reader(name, parse, partial(_files_of, companions=companions or {}))
+
+
+def _files_of(path: Path, companions: Companions) -> list[Path]:
+    return [file for part in (path, *companions.get(path, ())) for file in files_of(part)]
 
 
 def loaded(read: Read, source: str) -> Loaded:
@@ -162,13 +172,21 @@ def gaps_of(series: Series, sensors: Sequence[str], inputs: Inputs) -> dict[str,
 
 
 def _parse(
-    paths: list[Path], inputs: Inputs, options: ReadOptions, extractors: Sequence[Extractor]
+    paths: list[Path], inputs: Inputs, options: ReadOptions, extractors: Sequence[Extractor], companions: Companions
 ) -> Iterator[cache.Entry | FileFault]:
     for path in paths:
         try:
-            yield _entry(read_session(path, options), inputs, extractors)
+            sessions = [read_session(part, options) for part in (path, *companions.get(path, ()))]
+            yield _entry(_joined(sessions) if sessions[1:] else sessions[0], inputs, extractors)
         except (EpicError, OSError) as error:
             yield as_fault(error, path)
+
+
+def _joined(sessions: Sequence[Session]) -> Session:
+    signals = {name: stretches for session in sessions for name, stretches in session.recording.signals.items()}
+    names = sorted(signals, key=lambda name: (*SENSORS, name).index(name))
+    stimuli = next((session.stimuli for session in sessions if session.stimuli), [])
+    return Session(Recording({name: signals[name] for name in names}), stimuli)
 
 
 def _entry(session: Session, inputs: Inputs, extractors: Sequence[Extractor]) -> cache.Entry:

@@ -98,7 +98,7 @@ def _digest(job: _Job, known: cache.KnownDigests) -> str:
     digests = {file: known.look(file, stamp) for file, stamp in job.stamps.items()}
     if list(digests) == [job.path]:
         return digests[job.path]
-    return digest(repr(sorted((file.name, found) for file, found in digests.items())).encode())
+    return digest(repr([(file.name, found) for file, found in sorted(digests.items())]).encode())
 
 
 def _fill(

@@ -19,6 +19,7 @@ from epic_kit.study.ids import as_id
 RESERVED = ("time", "subject", "stimulus", "task")  # the other columns of a table of predictions
 
 Id = Annotated[str, BeforeValidator(lambda value: value if isinstance(value, list | dict) else as_id(value))]
+Paths = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
 class Definition(BaseModel):
@@ -26,8 +27,8 @@ class Definition(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    recordings: str = Field("", description='a path such as "recordings/{subject}.csv"')
-    ratings: str = Field("", description='a path such as "ratings.csv" or "ratings/{subject}.csv"')
+    recordings: Paths = Field((), description='a path such as "recordings/{subject}.csv"')
+    ratings: Paths = Field((), description='a path such as "ratings.csv" or "ratings/{subject}.csv"')
     targets: dict[str, tuple[float, float]] = Field(
         {}, description="a table of names, each with its scale's lowest and highest value, as in arousal = [1, 9]"
     )
@@ -44,6 +45,7 @@ class Definition(BaseModel):
     ratings_from: Literal["trial", "recording"] | None = Field(None, description='"trial" or "recording"')
     ratings_shift_s: float = Field(0, description="a number of seconds")
     rate_hz: float | None = Field(None, description="a number")
+    decimal: Literal["point", "comma"] | None = Field(None, description='"point" or "comma"')
     ready_tracks: tuple[str, ...] = Field((), description='a list of columns, such as ["pupil_mm"]')
     sensors: dict[str, str] = Field({}, description='a table of sensors and their columns, as in gsr = "Channel 3"')
     units: dict[str, str] = Field({}, description='a table of sensors and their units, as in gsr = "kohm"')
@@ -69,6 +71,7 @@ class Definition(BaseModel):
             units=self.units,
             rate_hz=self.rate_hz,
             time_unit=self.time_unit,
+            decimal=self.decimal,
             columns=(*self.ready_tracks, *columns),
             stimulus_column=self.stimulus_columns[0],
         )
@@ -105,6 +108,7 @@ def in_keys(message: str) -> str:
     """A reader's message, with the study's keys in place of the options of `epic features`."""
     message = re.sub(r"--(sensor|unit) (\w+)=(\"[^\"]*\"|'[^']*'|\w+)", _as_table_entry, message)
     message = re.sub(r"--time-unit (n?s|us|ms|min)\b", r'time_unit = "\1"', message)
+    message = re.sub(r"--decimal (point|comma)", r'decimal = "\1"', message)
     message = re.sub(r"--rate ([0-9]+|HZ)", r"rate_hz = \1", message)
     keys = {"--time-unit": "time_unit", "--rate": "rate_hz", "--sensor": "[sensors]", "--unit": "[units]"}
     return re.sub(rf"(?<![\w-])({'|'.join(keys)})\b", lambda option: keys[option[0]], message)
@@ -161,11 +165,10 @@ def _reading_faults(definition: Definition) -> list[str]:
 def _path_faults(definition: Definition) -> list[str]:
     faults = []
     for key in ("recordings", "ratings"):
-        pattern = getattr(definition, key)
-        if not pattern:
+        if not (patterns := getattr(definition, key)) or not all(patterns):
             faults.append(f"{key} is missing. It must be {Definition.model_fields[key].description}.")
-        elif unknown := set(re.findall(r"\{[^}]*\}", pattern)) - {"{subject}", "{stimulus}"}:
+        elif unknown := set(re.findall(r"\{[^}]*\}", " ".join(patterns))) - {"{subject}", "{stimulus}"}:
             faults.append(f"{key} holds {min(unknown)}, but a path may hold only {{subject}}, {{stimulus}} and *.")
-        elif key == "recordings" and "{subject}" not in pattern:
+        elif key == "recordings" and not all("{subject}" in pattern for pattern in patterns):
             faults.append("recordings must hold {subject} where the path has the subject's id.")
     return faults

@@ -16,8 +16,11 @@ from epic_kit.core.errors import EpicError
 from epic_kit.core.files import output, require_writable
 from epic_kit.core.sensors import canonical_sensor, words_of
 from epic_kit.io.columns import read_columns
+from epic_kit.io.devices.opensignals import is_opensignals
 from epic_kit.io.health import listed
+from epic_kit.io.names import label_of
 from epic_kit.io.recording import files_of, is_recording
+from epic_kit.io.sheets import open_sheet
 from epic_kit.study.ids import as_id, column_named, in_order
 from epic_kit.study.patterns import STIMULUS_WORDS, SUBJECT_WORDS, pattern_of
 from epic_kit.study.sources import is_hidden, matches
@@ -46,6 +49,7 @@ COLUMNS = {  # the keys that name a column of the ratings, with its usual names.
     "start_column": [name + end for name in ("start", "onset", "begin") for end in ("", "time")],
     "end_column": [name + end for name in ("end", "offset", "stop") for end in ("", "time")],
 }
+KNOWN = (*sorted(TARGET_WORDS), *(name for names in COLUMNS.values() for name in names))  # what marks a header
 
 
 @dataclass(frozen=True)
@@ -82,11 +86,12 @@ def _files(root: Path, folder: Path) -> Iterator[_File]:
     """The tables and the devices' exports below a folder, but not those of a run."""
     for path in (folder / name for name in in_order(os.listdir(folder)) if not is_hidden(name)):  # noqa: PTH208
         name = path.relative_to(root).as_posix()
-        if path.suffix.lower() in TABLES and path.is_file():
+        if path.is_file() and path.suffix.lower() in TABLES and not is_opensignals(path):
             try:
-                yield _File(path, name, read_columns(path).header)
+                labels = open_sheet(path, name, KNOWN).labels
             except EpicError:
-                yield _File(path, name, ())
+                labels = ()
+            yield _File(path, name, tuple(label.name for label in labels))
         elif is_recording(path):
             yield _File(path, name, None)
         elif path.is_dir() and not (path / "run.json").exists() and path.resolve() not in path.absolute().parents:
@@ -163,7 +168,7 @@ def _line(key: str, value: object) -> str:
 
 def _id_columns(ratings: Sequence[_File], recordings: Sequence[_File]) -> dict[str, str]:
     """The columns for the keys in COLUMNS, without the units in their names."""
-    header = [re.sub(r"\s*[(\[].*[)\]]$|_m?s$", "", cell) for file in ratings[:1] for cell in file.header or ()]
+    header = [label_of(cell).meaning for file in ratings[:1] for cell in file.header or ()]
     columns = {key: column_named(header, names) for key, names in COLUMNS.items()}
     if cutting := column_named(recordings[0].header or (), COLUMNS["stimulus_column"]):
         columns["stimulus_column"] = (

@@ -9,7 +9,9 @@ import numpy as np
 from epic_kit.core.errors import EpicError
 from epic_kit.io.columns import Columns, read_columns
 from epic_kit.io.header import FileFault, quote
+from epic_kit.io.names import named
 from epic_kit.io.readers import as_fault
+from epic_kit.io.sheets import open_sheet
 from epic_kit.study.definition import Definition
 from epic_kit.study.ids import as_id
 from epic_kit.study.sources import Source
@@ -62,7 +64,7 @@ def _showings(source: Source, definition: Definition) -> Iterator[Showing]:
         raise table.fault(int(nameless.argmax()), "the rating has no subject.")
     trials = subjects if stimuli is None else np.char.add(np.char.add(subjects, "\n"), stimuli)
     sizes = np.unique(trials, return_counts=True)[1]
-    spanned = definition.start_column in table.times_ms and len(table.times_ms.keys() - {time}) > 1
+    spanned = definition.start_column in table.times_ms.keys() - {time}
     once = not len(sizes) or np.median(sizes) == 1 or (time not in table.times_ms and not clock_fault)
     if clock_fault and not once and not spanned:
         raise clock_fault
@@ -91,12 +93,17 @@ def _showings(source: Source, definition: Definition) -> Iterator[Showing]:
 def _read(source: Source, definition: Definition, *times: str) -> Columns:
     subject = () if source.subject else definition.subject_columns
     stimulus = () if source.stimulus else definition.stimulus_columns
+    labels = open_sheet(source.content, source.name, (*definition.targets, *subject, *stimulus)).labels
+    # A start alone, or a film's duration alone, says nothing that is needed.
+    ends = [name for name in (definition.end_column, definition.duration_column) if named(labels, name) is not None]
+    span = (definition.start_column, ends[0]) if ends and named(labels, definition.start_column) is not None else ()
     return read_columns(
         source.content,
         numbers=tuple(definition.targets),
         texts=(*subject, *stimulus),
-        times=(*times, definition.start_column, definition.end_column, definition.duration_column),
+        times=(*times, *span),
         time_unit=definition.ratings_time_unit or definition.time_unit,
+        decimal=definition.decimal,
         name=source.name,
     )
 

@@ -15,13 +15,14 @@ from epic_kit.core.progress import log
 from epic_kit.core.series import Series
 from epic_kit.core.trials import Targets
 from epic_kit.io.health import Health, listed, unit_faults
-from epic_kit.io.inputs import Loaded, RecordedTrial, gaps_of, try_inputs
+from epic_kit.io.inputs import Loaded, RecordedTrial, gaps_of
 from epic_kit.io.options import TIME
 from epic_kit.io.recording import Inputs
 from epic_kit.signals.extractor import Extractor
 from epic_kit.study.definition import Definition, definition_of, in_keys, read_definition
 from epic_kit.study.ids import in_order, order_of
 from epic_kit.study.ratings import Showing, read_showings
+from epic_kit.study.recordings import read_recordings
 from epic_kit.study.sources import Source, frames_of, matches
 from epic_kit.study.trials import Findings, Piece, pieces_of, trials_of
 
@@ -97,17 +98,18 @@ class Study:
         options = definition.options(channels, [name for name in needed if name not in SENSORS])
         ratings = self._sources("ratings", findings.faults)
         showings = [showing for source in ratings for showing in read_showings(source, definition, findings.faults)]
-        tables = {source.name for source in ratings if not self.frames and definition.ratings != definition.recordings}
         subjects = {showing.subject for showing in showings} | set(definition.skip_subjects)
-        recordings = [s for s in self._sources("recordings", findings.faults, subjects) if s.name not in tables]
-        read = try_inputs([s.content for s in recordings], inputs, options, extractors, [s.name for s in recordings])
-        findings.faults += [str(result) for result in read if not isinstance(result, Loaded)]
-        loaded = [(source, each) for source, each in zip(recordings, read, strict=True) if isinstance(each, Loaded)]
+        recordings = self._sources("recordings", findings.faults, subjects)
+        if not set(definition.ratings) & set(definition.recordings) and not self.frames:
+            tables = {source.name for source in ratings}  # which the recordings' pattern may fit as well
+            recordings = [source for source in recordings if source.name not in tables]
+        loaded = read_recordings(recordings, inputs, options, extractors, findings.faults)
 
         present = {name for _, recording in loaded for name in recording.about.sensors}
         asked = [*(options.channels or dict(options.sensors).keys() - {TIME}), *needed] if loaded else []
         findings.faults += [f"{self.name}: no recording has {name}." for name in sorted(set(asked) - present)]
-        sensors = tuple(name for name in SENSORS if name in present)
+        ready_alone = channels and not options.channels
+        sensors = tuple(name for name in SENSORS if name in present and not ready_alone)
         columns = [*sensors, *(name for name in needed if name not in SENSORS)]
         names = track_names(columns, extractors) if inputs == "tracks" else tuple(columns)
         trials = self._trials([(source, _with_columns(each, names)) for source, each in loaded], showings, findings)
@@ -131,9 +133,11 @@ class Study:
         if self.frames:
             found = self.frames[key == "ratings"]
         else:
-            folder, pattern = self.path.parent if self.path else Path(), getattr(self.definition, key)
-            if not (found := matches(folder, pattern, faults, subjects)):
+            folder, patterns = self.path.parent if self.path else Path(), getattr(self.definition, key)
+            fitting = [matches(folder, pattern, faults, subjects) for pattern in patterns]
+            for pattern in (pattern for pattern, own in zip(patterns, fitting, strict=True) if not own):
                 faults.append(f'{self.name}: nothing fits {key} = "{pattern}" in {folder}.')
+            found = list({source.name: source for own in fitting for source in own}.values())
         return [source for source in found if not self.definition.skips(source.subject, source.stimulus)]
 
     def _trials(
@@ -158,6 +162,8 @@ class Study:
             for subject in in_order({*pieces, *rated})
             for trial in trials_of(subject, pieces[subject], rated[subject], definition, findings)
         ]
+        if len(findings.astray) > max(len(pieces) / 2, 1):  # one device can stop early, but hardly most of them
+            findings.faults.append(findings.astray[0])
         if not trials and not findings.faults:
             findings.faults.append(
                 f"{self.name}: no trial has both a recording and ratings. Without ratings: "
@@ -187,7 +193,8 @@ def _with_columns(recording: Loaded, names: tuple[str, ...]) -> Loaded:
     if own.names == names:
         return recording
     values = np.full((len(own), len(names)), np.nan, np.float32)
-    values[:, [names.index(name) for name in own.names]] = own.values
+    for name in set(names) & set(own.names):
+        values[:, names.index(name)] = own[name]
     return replace(recording, inputs=Series(own.start_ms, own.rate_hz, names, values))
 
 

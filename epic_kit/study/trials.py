@@ -33,6 +33,7 @@ class Findings:
     faults: list[str] = field(default_factory=list)
     unrecorded: list[str] = field(default_factory=list)  # trials with ratings alone
     unrated: list[str] = field(default_factory=list)  # trials with a recording alone
+    astray: list[str] = field(default_factory=list)  # a fault for each subject with trials outside their sessions
     overhanging: list[str] = field(default_factory=list)
     repeated: list[str] = field(default_factory=list)
     paused: list[str] = field(default_factory=list)
@@ -75,9 +76,14 @@ def trials_of(
             )
         else:
             found = [(piece, trial) for piece in candidates if (trial := _trial(showing, piece, definition))]
-            covered = sum(len(trial.time_ms) for _, trial in found) / max(len(showing.labels), 1)
-            if showing.stimulus and showing.time_ms is not None and found and covered < 1:
-                found = [] if covered < 0.5 and candidates[0].stimulus else found
+            covered = _covered(showing, [trial for _, trial in found])
+            if covered > 1.5:
+                findings.faults.append(
+                    f"{showing.source}: {found[0][1].name} fits both {found[0][0].recording.about.source} "
+                    f"and {found[1][0].recording.about.source}. Remove one, or name the stimuli in the recordings."
+                )
+            elif showing.stimulus and covered < 1:
+                found = [] if covered < 0.5 and (candidates[0].stimulus or showing.time_ms is None) else found
                 findings.overhanging += [trial.name for _, trial in found]
             paired += [(piece, _offset_ms(showing, piece, definition), trial) for piece, trial in found]
             if not found and candidates[0].stimulus and showing.stimulus:
@@ -86,7 +92,8 @@ def trials_of(
                 astray.append((showing, candidates[0]))
     if astray and not paired:
         findings.faults.append(_clock_fault(*astray[0]))
-    else:
+    elif astray:
+        findings.astray.append(_clock_fault(*astray[0]))
         findings.unrecorded += [f"{subject}/{showing.stimulus or WHOLE_SESSION}" for showing, _ in astray]
     used = {id(piece) for piece, *_ in paired}
     findings.unrated += [f"{subject}/{p.stimulus}" if p.stimulus else subject for p in pieces if id(p) not in used]
@@ -114,6 +121,14 @@ def _candidates(
             )
         else:
             yield from ((showing, candidates) for showing in alike if len(showing.labels))
+
+
+def _covered(showing: Showing, trials: Sequence[RecordedTrial]) -> float:
+    """The share of a showing that its trials hold."""
+    if showing.time_ms is not None or showing.span_ms is None:
+        return sum(len(trial.time_ms) for trial in trials) / len(showing.labels) if showing.span_ms else len(trials)
+    length_ms = showing.span_ms[1] - showing.span_ms[0]
+    return sum(min(np.ptp(trial.time_ms) + SLACK_MS, length_ms) for trial in trials) / length_ms
 
 
 def _offset_ms(showing: Showing, piece: Piece, definition: Definition) -> float:

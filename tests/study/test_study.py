@@ -106,9 +106,35 @@ def test_a_trace_counts_from_the_start_of_its_own_dated_file(lab):
     assert data.trials[0].time_ms.tolist() == list(range(0, 30_000, 1000))
 
 
+def test_files_with_different_sensors_of_one_recording_are_joined(lab):
+    lab.sessions()
+    expected = contents(lab.load())
+    for subject in SUBJECTS:
+        lab.write(f"{subject}/skin.csv", lab.session(subject)[["time", "skt"]])
+        lab.write(f"{subject}/sweat.csv", lab.session(subject).drop(columns="skt"))
+    lab.define(["{subject}/skin.csv", "{subject}/sweat.csv"], SESSIONS[1])
+    assert contents(lab.load()) == expected
+    lab.change("P1/sweat.csv", lambda frame: frame.assign(gsr=frame.gsr + 1))
+    assert contents(lab.load())[0] != expected[0]
+    lab.write("P1/sweat again.csv", lab.session("P1")[["time", "gsr"]])
+    lab.define("{subject}/s*.csv", SESSIONS[1])
+    with pytest.raises(EpicError, match="could belong with"):
+        lab.load()
+
+
+def test_one_wristband_may_stop_early_but_not_most(lab):
+    lab.wristbands()
+    for subject in SUBJECTS[:2]:
+        for path in (lab.folder / "e4" / subject).glob("[ET]*.csv"):
+            path.write_text("\n".join(path.read_text().split()[: 4 * 55]) + "\n")
+        found = epic_kit.survey(lab.folder / "study.toml")
+        assert found.warnings == ["Left out for want of a recording: P1/sad_film."] * (subject == "P1")
+    assert "time zone" in found.faults[0]
+
+
 def test_the_time_stamp_of_a_questionnaire_is_no_trace(lab):
     lab.trial_files()
-    lab.change("ratings.csv", lambda frame: frame.assign(timestamp="Tuesday, after lunch"))
+    lab.change("ratings.csv", lambda frame: frame.assign(timestamp="Tuesday, after lunch", duration=3))
     require_one_rating_each(lab.load())
 
 
@@ -228,6 +254,7 @@ def test_named_columns_ready_tracks_and_extractors(lab):
     inputs = data.trials[1].inputs
     assert data.sensors == ("gsr",) and inputs.names[-2:] == ("pupil_mm", "clock_s")
     np.testing.assert_allclose(inputs["pupil_mm"], inputs["clock_s"] / 10, atol=0.02)
+    assert lab.load(channels=["pupil_mm"]).trials[0].inputs.names == ("pupil_mm",)
 
 
 def test_ready_tracks_need_no_sensor(lab):
@@ -269,6 +296,10 @@ BREAKAGES = {
     r'P2.csv: .* gsr = "kohm" under \[units\]': signals(lambda f: f.assign(gsr=f.gsr * 1000)),
     r"The gsr of subject P2 .* another unit": signals(lambda f: f.assign(gsr=f.gsr / 200)),
     r"P1/calm .* P2/calm .* the same recording": lambda lab: lab.write("signals/P2.csv", lab.session("P1")),
+    r"P1/calm fits both": lambda lab: (
+        [lab.write(f"{s}/{day}.csv", lab.session(s).drop(columns="stimulus")) for s in SUBJECTS for day in "ab"]
+        and lab.define("{subject}/*.csv", SESSIONS[1], skip_subjects=["signals", "ratings"])
+    ),
     r"nothing fits recordings": lambda lab: shutil.rmtree(lab.folder / "signals"),
     r"no recording has pupil_mm": lambda lab: lab.define(*SESSIONS, ready_tracks=["pupil_mm"]),
     r"ratings.csv: nothing names the subject": table(lambda f: f.rename(columns={"subject": "who"})),
