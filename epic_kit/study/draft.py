@@ -135,7 +135,9 @@ def _draft(folder: Path, found: Sequence[_File], base: Path) -> str:
         lines.append("# Put {subject} where this path has the subject's id.")
     covered = {source.content for source in fitting} | {file.path for file in ratings}
     if others := [file.name for file in found if file.has_sensors and file.path not in covered]:
-        lines.append(f"# Recordings that do not fit this path: {json.dumps(listed(others), ensure_ascii=False)}")
+        lines.append(
+            f"# To read these too, make that a list of paths: {json.dumps(listed(others), ensure_ascii=False)}"
+        )
     if not ratings:
         lines.append('ratings = "ratings.csv"  # No ratings were found. Name their table here.')
     else:

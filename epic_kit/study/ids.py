@@ -1,6 +1,7 @@
 """Subjects' and stimuli's ids, which are text, and the names of their columns."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from epic_kit.core.sensors import words_of
 
 def as_id(value: object) -> str:
     """A cell as an id. A whole number loses the ".0" that it gets in a column with empty cells."""
-    text = str(value).strip()
+    text = unicodedata.normalize("NFC", str(value).strip())  # macOS writes the accents in file names apart
     return text.removesuffix(".0") if re.fullmatch(r"-?[0-9]+\.0", text) else text
 
 

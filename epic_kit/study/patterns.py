@@ -3,7 +3,8 @@
 import re
 from collections.abc import Collection, Sequence
 
-from epic_kit.core.sensors import words_of
+from epic_kit.core.constants import SENSORS
+from epic_kit.core.sensors import canonical_sensor, words_of
 
 SUBJECT_WORDS = ("subject", "participant", "sub", "subj", "pp", "p", "pid", "vp", "person", "user", "id")
 STIMULUS_WORDS = ("stimulus", "stim", "video", "vid", "film", "clip", "movie", "song", "condition", "task", "trial")
@@ -36,6 +37,7 @@ def pattern_of(paths: Sequence[str], subjects: Collection[str] = (), stimuli: Co
             for place in varying
             if len(set(zip(fields[subject], fields[place], strict=True)))
             > max(map(_count, (fields[subject], fields[place])))
+            and not all(canonical_sensor(name) in SENSORS for name in fields[place])
         ]
         if shown:
             roles["{stimulus}"] = fields[

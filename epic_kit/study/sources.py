@@ -50,7 +50,8 @@ def matches(folder: Path, pattern: str, faults: list[str], subjects: Collection[
         if not parts[-1] and not is_recording(folder / name):  # with no suffix, the pattern fits any stray file
             continue
         ids = match.groupdict()
-        found.append(Source(folder / name, str(folder / name), ids.get("subject"), ids.get("stimulus")))
+        subject, stimulus = (as_id(ids[kind]) if kind in ids else None for kind in ("subject", "stimulus"))
+        found.append(Source(folder / name, str(folder / name), subject, stimulus))
         if not listed and numbered and numbered.groupdict() != ids:  # as in patient_01_film
             doubts.append(
                 f"{folder / name}: the subject could be {ids['subject']!r} or {numbered['subject']!r}. Write the fixed "

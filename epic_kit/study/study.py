@@ -208,7 +208,7 @@ def _misspelt(kind: str, recorded: set[str], rated: set[str]) -> list[str]:
     loosely = {order_of(name.casefold())[0]: name for name in in_order(rated - recorded)}
     return [
         f"The {kind} {name!r} of the recordings is {loosely[key]!r} in the ratings. Ids are text: write them alike."
-        for name in in_order(recorded - rated)
+        for name in in_order(recorded)
         if (key := order_of(name.casefold())[0]) in loosely
     ]
 

@@ -32,6 +32,10 @@ def test_a_pattern_is_found(form, known, pattern):
     assert pattern_of(sorted(paths), known) == pattern
 
 
+def test_a_sensor_is_no_stimulus():
+    assert pattern_of([f"S{n}/{sensor}.csv" for n in range(3) for sensor in ("ECG", "EDA")]) == "{subject}/*.csv"
+
+
 @pytest.mark.parametrize("layout", ["sessions", "trial_files", "wristbands"])
 def test_the_draft_finds_the_study(lab, layout):
     path = getattr(lab, layout)()

@@ -132,6 +132,13 @@ def test_one_wristband_may_stop_early_but_not_most(lab):
     assert "time zone" in found.faults[0]
 
 
+def test_accents_in_a_file_name_match_however_they_are_composed(lab):
+    lab.trial_files()
+    (lab.folder / "signals/P1_calm.csv").rename(lab.folder / "signals/P1_cafe\N{COMBINING ACUTE ACCENT}.csv")
+    lab.change("ratings.csv", lambda frame: frame.assign(stimulus=frame.stimulus.mask(frame.index == 0, "café")))
+    assert lab.load().trials[0].name == "P1/café"
+
+
 def test_the_time_stamp_of_a_questionnaire_is_no_trace(lab):
     lab.trial_files()
     lab.change("ratings.csv", lambda frame: frame.assign(timestamp="Tuesday, after lunch", duration=3))
@@ -308,6 +315,7 @@ BREAKAGES = {
     ),
     r"ratings.csv, line 4: the rating has no subject": table(lambda f: f.assign(subject=f.subject.mask(f.index == 2))),
     r"'P1' of the recordings is 'P01' in the ratings": table(lambda f: f.replace("P1", "P01")),
+    r"'P2' of the recordings is 'p2'": table(lambda f: f.assign(subject=f.subject.mask(f.index == 2, "p2"))),
     r"P1 has 2 ratings and 1 recordings of calm": table(lambda f: pd.concat([f, f[:1].assign(arousal=1)])),
     r"could be 'group' or 'group_P1'": lambda lab: (
         lab.trial_files("group_{subject}_{stimulus}.csv") and lab.define("{subject}_{stimulus}.csv", "ratings.csv")
