@@ -183,8 +183,8 @@ def _clock_fault(showing: Showing, piece: Piece) -> str:
 
 def _overlaps(paired: Sequence[tuple[Piece, float, RecordedTrial]]) -> list[str]:
     """Faults for trials that claim the same time of one recording."""
-    spans: list[tuple[str, float, float, str]] = sorted(
-        (trial.about.source, *(trial.time_ms[[0, -1]] + offset_ms).tolist(), trial.name)
+    spans = sorted(
+        (trial.about.source, trial.time_ms[0] + offset_ms, trial.time_ms[-1] + offset_ms, trial.name)
         for _, offset_ms, trial in paired
     )
     return [

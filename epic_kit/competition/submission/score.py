@@ -165,7 +165,7 @@ def score_predictions(predictions: Ratings, labels: Ratings) -> Score:
 
 def _truth(labels: "Scored", submission: "Scored", scenario: int | None, fold: int | None) -> Ratings:
     if isinstance(labels, str | PathLike):
-        return read_labels(labels, scenario, fold)
+        return read_labels(Path(labels), scenario, fold)
     return frames.labels_of(labels, submission, scenario, fold)
 
 
