@@ -56,7 +56,7 @@ def read_session(source: Any, options: ReadOptions = NO_OPTIONS, advance: Advanc
     """
     name = "the data frame"
     if isinstance(source, str | os.PathLike):
-        name, source = str(source), Path(source)
+        name, source = str(source), source if isinstance(source, Path) else Path(source)
     try:
         if isinstance(source, Path) and (device := _device(source)):
             labels, samples = _read_device(source, device, options, advance or (lambda share: None))
@@ -99,6 +99,8 @@ def _is_wfdb(path: Path) -> bool:
 
 
 def _device(path: Path) -> _Device | None:
+    if path.suffix == ".csv" and not path.name.lower().startswith(empatica.SENSOR_FILES):
+        return None
     if _is_wfdb(path):
         return physionet.read
     if path.is_dir() or empatica.is_stream(path):

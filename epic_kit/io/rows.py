@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ import polars as pl
 from epic_kit.io.header import EMPTY, FileFault, Header
 
 SAMPLE_BYTES = 8192
+SMALL_BYTES = 30_000  # NumPy has read so few by the time that Polars has started
 
 
 def regular_cells(
@@ -22,6 +24,11 @@ def regular_cells(
         return None
     if width == 1 and (b"\n\n" in block or block.startswith(b"\n")):
         return None
+    if len(block) < SMALL_BYTES and len(numbers) == width and not block.isspace():
+        with suppress(ValueError):
+            rows = np.loadtxt(block.decode().split("\n"), delimiter=separator, comments=None, ndmin=2)
+            if rows.shape[1] == width:
+                return [pl.Series(column) for column in rows.T.copy()]
     try:
         frame = pl.read_csv(
             block,

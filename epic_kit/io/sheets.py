@@ -12,7 +12,6 @@ from typing import IO, Any
 
 import numpy as np
 import polars as pl
-from charset_normalizer import from_bytes
 
 from epic_kit.core.errors import EpicError
 from epic_kit.io.header import FileFault, Header, read_header
@@ -167,6 +166,13 @@ def _temporal_ms(column: pl.Series) -> np.ndarray:
     return column.to_physical().cast(pl.Float64).to_numpy() / {"ns": 1e6, "us": 1e3, "ms": 1, "day": 1 / 864e5}[unit]
 
 
+def _encoding(head: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    matches = from_bytes(head, cp_isolation=ENCODINGS, threshold=np.inf, preemptive_behaviour=False, steps=1)
+    return min((match.encoding for match in matches), key=ENCODINGS.index, default="utf_8")
+
+
 class CsvSheet(Sheet):
     def __init__(
         self,
@@ -180,12 +186,13 @@ class CsvSheet(Sheet):
         self._opener, self._size, self.source = opener, size, source
         self._block_rows: list[int] = []
         with opener() as file:
-            head = file.read(HEAD_BYTES)
-            if len(head) == HEAD_BYTES:  # end between two characters, however wide they are
-                end = head.rfind(b"\n")
-                head = head[: end + end % 2]
-        matches = from_bytes(head, cp_isolation=ENCODINGS, threshold=np.inf, preemptive_behaviour=False, steps=1)
-        self.encoding = min((match.encoding for match in matches), key=ENCODINGS.index, default="utf_8")
+            head = file.read(min(size + 1, HEAD_BYTES))
+        if len(head) < min(size + 1, HEAD_BYTES):  # all of it, so it need not be opened again
+            self._opener = partial(io.BytesIO, head)
+        else:  # end between two characters, however wide they are
+            end = head.rfind(b"\n")
+            head = head[: end + end % 2]
+        self.encoding = "utf_8" if head.isascii() else _encoding(head)
         self.header = header or read_header(self.lines(), source, asked)
         self.labels, self.header_line, self.separator = self.header.labels, self.header.line, self.header.separator
 
