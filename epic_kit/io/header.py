@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import islice, zip_longest
 
 from epic_kit.core.errors import EpicError
-from epic_kit.io.names import Label, is_known, label_of
+from epic_kit.io.names import Label, is_known, is_unit, label_of
 from epic_kit.io.names import quote as quote
 from epic_kit.io.options import TIME as TIME
 
@@ -57,7 +57,7 @@ def read_header(lines: Iterable[str], source: str, asked: Sequence[str] = ()) ->
         if not line.strip(' ,;\t"'):
             continue
         split = None if _NUMERIC.fullmatch(line) else _named_cells(line, tuple(asked))
-        if split and not (header and any(map(_NUMBER.fullmatch, split[1]))):
+        if split and (header is None or _outranks(split[1], header, bool(row), asked)):
             header, row = Header(number, number, *split), ""
         elif header is None:
             if not _NUMERIC.fullmatch(line):
@@ -89,8 +89,20 @@ def _named_cells(line: str, asked: tuple[str, ...]) -> tuple[str, tuple[str, ...
     if not splits and line:
         splits = [(SEPARATORS[0], _cells(line, SEPARATORS[0]))]
         splits += [(" ", _cells(line.strip(), " "))] * ("(" not in line or '"' in line)
-    counts = [sum(len(cell) < 200 and is_known(cell, asked) for cell in cells) for _, cells in splits]
+    counts = [_known(cells, asked) for _, cells in splits]
     return splits[counts.index(max(counts))] if any(counts) else None
+
+
+def _outranks(cells: tuple[str, ...], header: Header, has_rows: bool, asked: Sequence[str]) -> bool:
+    """Whether a later line with a known name is the header, rather than a row that happens to hold such a word."""
+    if any(map(_NUMBER.fullmatch, cells)):
+        return False
+    rival = has_rows and len(cells) == len(header.cells)
+    return not rival or _known(cells, asked) > _known(header.cells, asked)
+
+
+def _known(cells: tuple[str, ...], asked: Sequence[str]) -> int:
+    return sum(len(cell) < 200 and is_known(cell, asked) for cell in cells)
 
 
 def _unnamed(above: tuple[int, str] | None, number: int, row: str) -> Header:
@@ -103,8 +115,7 @@ def _unnamed(above: tuple[int, str] | None, number: int, row: str) -> Header:
 
 
 def _may_be_units(cells: tuple[str, ...], header: Header) -> bool:
-    filled = [cell for cell in cells if cell.strip() not in EMPTY]
-    return bool(filled) and abs(len(cells) - len(header.cells)) <= 1 and not cells[0].startswith(("#", "%"))
+    return any(map(is_unit, cells)) and abs(len(cells) - len(header.cells)) <= 1 and not cells[0].startswith("#")
 
 
 def _fitted(header: Header, row: str) -> Header:

@@ -15,11 +15,12 @@ _TIMES = re.compile(
 )
 _LESSER_TIMES = re.compile(r"t|ts|elapsed|unix|utc|date|ms|m?secs?|(milli|micro)?seconds|millis|micros")
 _BRACKETED_UNIT = re.compile(r"(.+?)[\s_]*[(\[{](.*)[)\]}]")
-_TRAILING_UNIT = re.compile(
-    r"(.+?)(?:[\s_./,:-]+(?:in[\s_])?|(?<=[a-z])(?=[A-Z]))"
-    r"((?i:(?:[nuµμmk]|nano|micro|milli|kilo|mega?)?(?:s|v|volts?|siemens|ohms?|Ω|secs?|seconds?)|millis|min|minutes"
-    r"|(?:[°º]|deg(?:rees?)?[\s_]?)?(?:[cfk]|celsius|fahrenheit|kelvin)))\.?"
+_UNIT = (
+    r"(?i:(?:[nuµμmk]|nano|micro|milli|kilo|mega?)?(?:s|v|volts?|siemens|ohms?|Ω|secs?|seconds?)|millis|min|minutes"
+    r"|(?:[°º]|deg(?:rees?)?[\s_]?)?(?:[cfk]|celsius|fahrenheit|kelvin))"
 )
+_TRAILING_UNIT = re.compile(rf"(.+?)(?:[\s_./,:-]+(?:in[\s_])?|(?<=[a-z])(?=[A-Z]))({_UNIT})\.?")
+_UNIT_CELL = re.compile(rf"{_UNIT}|[(\[{{].*|(?i:a\.?\s?u\.?|arb.*|counts?|adc|raw|%|bpm|hz|mm|no_units|.*hh:mm.*)")
 # Words beside a sensor's name that leave it that sensor. Others, as in `ECG_Rate` or `Room temp`, may not.
 _HARMLESS = re.compile(
     r"raw|clean(ed)?|filt(ered)?|signal|data|values?|sensor|ch|channel|lead|skin|resistance|conductance|emg|left|right"
@@ -55,7 +56,7 @@ def label_of(name: str, unit: str = "") -> Label:
     meaning = name = name.strip()
     if name.lower().endswith("_cal"):
         meaning = next((to for term, to in _SHIMMER.items() if re.search(f"(^|_){term}_cal$", name.lower())), "")
-    elif match := _BRACKETED_UNIT.fullmatch(name) or _TRAILING_UNIT.fullmatch(name):
+    elif len(name) < 200 and (match := _BRACKETED_UNIT.fullmatch(name) or _TRAILING_UNIT.fullmatch(name)):
         meaning, unit = match[1], unit.strip() or match[2]
     elif time_unit_of(name):
         unit = name
@@ -81,6 +82,10 @@ def is_known(cell: str, asked: Sequence[str]) -> bool:
         or any(rank > 1 for rank in _ranks(label.meaning).values())
         or any(_matches(label, name) for name in asked)
     )
+
+
+def is_unit(cell: str) -> bool:
+    return bool(_UNIT_CELL.fullmatch(cell.strip()))
 
 
 def named(labels: Sequence[Label], name: str) -> int | None:

@@ -147,7 +147,7 @@ def _notes(labels: Sequence[Label], samples: Samples) -> list[str]:
         column = "" if labels[place].name == name else f" from {quote(labels[place].name, 60)}"
         told.append(name + column + (f" ({', '.join(filter(None, facts))})" if facts else ""))
     ignored = listed([label for place, label in enumerate(labels) if place not in samples.places.values()])
-    return [f"Read {', '.join(told)}.", *([f"Ignored {ignored}."] if ignored else [])]
+    return [f"Read {', '.join(told)}.", *([f"Ignored {ignored}."] if ignored else []), *samples.notes]
 
 
 def as_inputs(

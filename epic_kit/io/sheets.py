@@ -114,7 +114,8 @@ class Sheet(ABC):
                 with np.errstate(over="ignore"):
                     stored[place] += np.ascontiguousarray(values, kind).data
             for place in texts:
-                pieces[place].append(block[place].cast(pl.String).str.strip_chars().fill_null("").cast(pl.Categorical))
+                text = block[place].cast(pl.String).str.replace_all("\N{NO-BREAK SPACE}", " ", literal=True)
+                pieces[place].append(text.str.strip_chars().fill_null("").cast(pl.Categorical))
             rows += len(next(iter(block.values()), ()))
             if advance:
                 advance(share)

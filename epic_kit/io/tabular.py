@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from functools import reduce
 
 import numpy as np
 import polars as pl
@@ -31,6 +32,7 @@ class Samples:
     places: dict[str, int]  # of the columns that were read, `time` and the stimulus among them
     stimuli: list[tuple[str, float, float]] = field(default_factory=list)
     clock: str = ""  # where the times came from, in words
+    notes: list[str] = field(default_factory=list)
 
 
 def read_samples(sheet: Sheet, options: ReadOptions, advance: Advance | None = None) -> Samples:
@@ -61,21 +63,22 @@ def read_samples(sheet: Sheet, options: ReadOptions, advance: Advance | None = N
             raise sheet.fault(row, f"{name} is {values[row]:.7g}, which no sensor reads.")
     del values
 
-    if time is None:
-        assert options.rate_hz
-        time_ms, clock = np.arange(rows) * (1000 / options.rate_hz), "from the given rate"
-    else:
-        time_ms, clock = _times_ms(sheet, cells, time, places, options)
+    time_ms, clock = (None, "") if time is None else _times_ms(sheet, cells, time, places, options)
     columns = {name: cells.numbers[place] for name, place in places.items()}
     cells.numbers.clear()
-    if clock.endswith("given rate") and options.rate_hz:
+    notes = []
+    if time_ms is None or len(time_ms) == 1:  # at most the start is known
+        assert options.rate_hz
+        time_ms = np.arange(rows) * (1000 / options.rate_hz) + (0 if time_ms is None else time_ms[0])
+        if empty := np.count_nonzero(reduce(np.logical_and, map(np.isnan, columns.values()))):
+            notes.append(f"Rows without a value count as missing samples, since they have no times: {empty} in all.")
         signals = _at_rate(time_ms, columns, options.rate_hz, sheet)
     else:
         signals = regular_signals(time_ms, columns, sheet.fault)
     signals = {name: [replace(s, unit=sheet.labels[places[name]].unit) for s in signals[name]] for name in places}
     others = {name: place for name, place in ((TIME, time), ("the stimulus", stimulus)) if place is not None}
     stimuli = [] if stimulus is None else _stretches(cells.texts[stimulus], time_ms)
-    return Samples(signals, others | places, stimuli, clock)
+    return Samples(signals, others | places, stimuli, clock, notes)
 
 
 def find_time(sheet: Sheet, given: str | None = None) -> int | None:
@@ -102,6 +105,7 @@ def _at_rate(
 def _times_ms(
     sheet: Sheet, cells: Cells, place: int, sensors: dict[str, int], options: ReadOptions
 ) -> tuple[np.ndarray, str]:
+    """The rows' times, or only the first where the given rate tells the others; and how they were read, in words."""
     times, rate_hz = cells.numbers[place], options.rate_hz
     if not (finite := np.isfinite(times)).all():
         raise sheet.fault(int(finite.argmin()), "the row has no time.")
@@ -112,10 +116,11 @@ def _times_ms(
     if rate_hz:
         fitting = [u for u, ms in TIME_UNITS_MS.items() if abs(step * ms * rate_hz / 1000 - 1) < RATE_TOLERANCE]
         if not unit and not fitting and step == 1:  # it counts the samples
-            return times * (1000 / rate_hz), "in samples at the given rate"
+            whole = times[-1] - times[0] == len(times) - 1
+            return (times[:1] if whole else times) * (1000 / rate_hz), "in samples"
         coarse = np.count_nonzero(times[1:] > times[:-1]) < min(3, len(times) - 1)
         if coarse and (unit := unit or epoch_unit(times[0])):
-            return times[0] * TIME_UNITS_MS[unit] + np.arange(len(times)) * (1000 / rate_hz), "from the given rate"
+            return times[:1] * TIME_UNITS_MS[unit], "for the start alone"
         if not fitting or unit not in (None, *fitting):
             cause = f"time rises by {step:.6g}{f' {unit}' if unit else ''} a row, which does not fit --rate {rate_hz:g}"
             raise sheet.fault(1, f"{cause}. Leave out the rate, or the column if it is wrong.")

@@ -64,21 +64,27 @@ def peak_gb():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
 
 
-parser = argparse.ArgumentParser()
-parser.add_argument("files", nargs="*")
-parser.add_argument("--hours", type=float)
-arguments = parser.parse_args()
-if arguments.hours:
-    recording = simulated(3600 * arguments.hours)
-    make_tracks(simulated(60))
-    print(f"epic-kit: {cost_ms(make_tracks, recording, 1) / 1000:.1f} s, peak {peak_gb():.2f} GB", flush=True)
-    neurokit(simulated(60))
-    print(f"NeuroKit2: {cost_ms(neurokit, recording, 1) / 1000:.1f} s, peak {peak_gb():.2f} GB")
-for path in arguments.files:
-    recording = read_recording(path)
-    line = f"{path}: {cost_ms(make_tracks, recording, 9):.1f} ms against {cost_ms(neurokit, recording, 9):.1f}"
-    if "ecg" in recording.signals:
-        tracks = make_tracks(recording)
-        theirs = np.interp(tracks.time_ms, recording.signals["ecg"][0].time_ms, neurokit(recording))
-        line += f"; heart rates differ by a median of {np.nanmedian(np.abs(tracks['heart_rate_bpm'] - theirs)):.2f} bpm"
-    print(line)
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("files", nargs="*")
+    parser.add_argument("--hours", type=float)
+    arguments = parser.parse_args()
+    if arguments.hours:
+        recording = simulated(3600 * arguments.hours)
+        make_tracks(simulated(60))
+        print(f"epic-kit: {cost_ms(make_tracks, recording, 1) / 1000:.1f} s, peak {peak_gb():.2f} GB", flush=True)
+        neurokit(simulated(60))
+        print(f"NeuroKit2: {cost_ms(neurokit, recording, 1) / 1000:.1f} s, peak {peak_gb():.2f} GB")
+    for path in arguments.files:
+        recording = read_recording(path)
+        line = f"{path}: {cost_ms(make_tracks, recording, 9):.1f} ms against {cost_ms(neurokit, recording, 9):.1f}"
+        if "ecg" in recording.signals:
+            tracks = make_tracks(recording)
+            theirs = np.interp(tracks.time_ms, recording.signals["ecg"][0].time_ms, neurokit(recording))
+            difference = np.nanmedian(np.abs(tracks["heart_rate_bpm"] - theirs))
+            line += f"; heart rates differ by a median of {difference:.2f} bpm"
+        print(line)
+
+
+if __name__ == "__main__":
+    main()

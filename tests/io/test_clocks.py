@@ -88,6 +88,14 @@ def test_ratings_keep_their_ids_as_text_and_their_lines(tmp_path):
         assert str(table.fault(1, "why.")).endswith("line 6: why.")
 
 
+def test_a_row_without_numbers_is_neither_a_header_nor_units(tmp_path):
+    (path := tmp_path / "ratings.csv").write_text(
+        "subject,stimulus,valence\nA,film,\nA,rest,2\nA,breathing,\nB,rest,3\n"
+    )
+    table = read_columns(path, numbers=["valence"], texts=["stimulus"])
+    assert table.texts["stimulus"].tolist() == ["film", "rest", "breathing", "rest"]
+
+
 @pytest.mark.parametrize(("step", "step_ms"), [(50, 50), (0.5, 500), (1, None), (2, None)])
 def test_the_unit_of_ratings_times_is_evident_or_asked_for(step, step_ms):
     frame = pd.DataFrame({"time": np.arange(300) * step})

@@ -194,6 +194,7 @@ def test_times_without_a_certain_date_count_from_midnight():
 def test_options_say_what_the_file_does_not():
     assert parse(timed(FRAME.index / 4), time_unit="s").rate_hz == parse(timed(FRAME.index / 4), rate_hz=4).rate_hz == 4
     assert parse(timed(FRAME.index), rate_hz=51.2).rate_hz == 51.2
+    assert parse(timed(MIDNIGHT_MS), rate_hz=50).end_ms == MIDNIGHT_MS + 199 * 20
     assert parse(header("x,gsr,b"), rate_hz=999).rate_hz == 999
     assert parse(header("clock,A,B"), sensors={"time": "clock", "eda": "a"})["gsr"].tolist() == FRAME.gsr.tolist()
     assert parse("1.5\n3\n", sensors="ecg=column 1", rate_hz=100)["ecg"].tolist() == [1.5, 3]

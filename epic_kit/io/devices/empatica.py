@@ -19,7 +19,8 @@ from epic_kit.io.sheets import Advance, CsvSheet, require_size
 UNITS = {"BVP": "", "EDA": "µS", "TEMP": "°C", "ACC": "", "HR": "bpm"}
 SENSOR_FILES = ("bvp.csv", "eda.csv", "temp.csv")
 
-_START = re.compile(rb'(\xef\xbb\xbf)?"?([0-9]{9,10}([.,][0-9]*)?|[0-9]{4}-[0-9-]{5}[ T][0-9:.]+)"?\s+"?[0-9]{1,3}\b')
+_START = rb"[0-9]{9,10}([.,][0-9]*)?|1[.,][0-9]+[Ee]\+?0?9|[0-9]{4}-[0-9-]{5}[ T][0-9:.]+"
+_START_AND_RATE = re.compile(rb'(\xef\xbb\xbf)?"?(%b)[",;]*\s+"?[0-9]{1,3}\b' % _START)
 
 
 def is_stream(path: Path) -> bool:
@@ -27,7 +28,7 @@ def is_stream(path: Path) -> bool:
     if path.name.lower() not in SENSOR_FILES or not path.is_file():
         return False
     with path.open("rb") as file:
-        return bool(_START.match(file.read(80)))
+        return bool(_START_AND_RATE.match(file.read(80)))
 
 
 def files_of(path: Path) -> list[Path]:
