@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -12,17 +12,20 @@ from epic_kit.io.header import EMPTY, FileFault, Header
 
 SAMPLE_BYTES = 8192
 SMALL_BYTES = 30_000  # NumPy has read so few by the time that Polars has started
+CACHED_BYTES = 1 << 18
+
+_TYPES: dict[type, type[pl.DataType]] = {np.float32: pl.Float32, np.float64: pl.Float64, str: pl.String}
 
 
 def regular_cells(
-    block: bytes, header: Header, numbers: Collection[int], decimal: str | None = None
+    block: bytes, header: Header, numbers: Mapping[int, type], decimal: str | None = None
 ) -> list[pl.Series] | None:
     """Every column of rows that are all as wide as the header and hold plain `numbers`; otherwise None."""
     width, separator = len(header.cells), header.separator
     decimal_comma = separator != "," and b"." not in block and b"," in block
     if decimal == ("point" if decimal_comma else "comma") or (b"#" in block and b"# " in block):
         return None
-    if width == 1 and (b"\n\n" in block or block.startswith(b"\n")):
+    if width == 1 and (b"\n\n" in block or b"\n\r" in block or block.startswith((b"\n", b"\r"))):
         return None
     if len(block) < SMALL_BYTES and len(numbers) == width and not block.isspace():
         with suppress(ValueError):
@@ -35,13 +38,16 @@ def regular_cells(
             has_header=False,
             separator=separator,
             decimal_comma=decimal_comma,
+            quote_char='"' if b'"' in block else None,
+            encoding="utf8" if len(numbers) == width else "utf8-lossy",
             null_values=["NA"] if b"N" in block and len(numbers) >= width - 1 else None,
-            schema={str(place): pl.Float64 if place in numbers else pl.String for place in range(width)},
+            schema={str(place): _TYPES[numbers.get(place, str)] for place in range(width)},
         )
     except pl.exceptions.PolarsError:
         return None
-    # Polars pads a short row, so count the separators.
-    return frame.get_columns() if count(block, separator) == (width - 1) * len(frame) else None
+    columns = frame.get_columns()
+    padded = columns[-1].has_nulls() and count(block, separator) != (width - 1) * len(frame)  # as a short row is
+    return None if padded else columns
 
 
 def careful_cells(
@@ -66,7 +72,8 @@ def careful_cells(
 
 def filled_rows(block: bytes, source: str, header: Header, lines_before: int) -> Iterator[tuple[int, list[str]]]:
     """The line number and the cells of each row, but for blank lines and comments."""
-    reader = csv.reader(io.StringIO(block.decode()), delimiter=header.separator, skipinitialspace=True)
+    text = io.StringIO(block.decode(errors="replace"), newline=None)
+    reader = csv.reader(text, delimiter=header.separator, skipinitialspace=True)
     width, blank = len(header.cells), 0
     try:
         for cells in reader:
@@ -85,7 +92,7 @@ def filled_rows(block: bytes, source: str, header: Header, lines_before: int) ->
 
 def ends_inside_a_number(block: bytes, separator: str) -> bool:
     """Whether the file stops, with no line end, short of the fixed decimals that the rows before it have."""
-    if block.endswith(b"\n"):
+    if block.endswith((b"\n", b"\r")):
         return False
     lines = block[-SAMPLE_BYTES:].splitlines()[1:]
     decimals = [line.rpartition(separator.encode())[2].replace(b",", b".").partition(b".")[2] for line in lines]
@@ -96,4 +103,6 @@ def ends_inside_a_number(block: bytes, separator: str) -> bool:
 
 def count(block: bytes, character: str) -> int:
     """As `bytes.count`, but several times faster."""
-    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(character)))
+    codes = np.frombuffer(block, np.uint8)
+    parts = (codes[first : first + CACHED_BYTES] for first in range(0, len(codes), CACHED_BYTES))
+    return sum(int(np.count_nonzero(part == ord(character))) for part in parts)

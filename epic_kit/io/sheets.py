@@ -1,14 +1,16 @@
 """Tables of any format, read block by block, so that memory holds only the columns that are wanted."""
 
+import codecs
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -21,12 +23,13 @@ from epic_kit.io.rows import SAMPLE_BYTES, careful_cells, count, ends_inside_a_n
 from epic_kit.io.times import Stamps, is_stamp
 
 MOST_BYTES = 10**10
-BLOCK_BYTES = 1 << 23
+BLOCK_BYTES = 1 << 24
 BLOCK_ROWS = 1 << 20
 HEAD_BYTES = 1 << 20  # tell the encoding
 ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]  # the first that fits; the two wide ones need their mark
 PARQUET = (".parquet", ".pq")
 
+Item = TypeVar("Item")
 Advance = Callable[[float], object]  # is called with each further share of the work; the shares add up to 1
 Block = tuple[dict[int, pl.Series], float]  # some rows of the columns at these places, and their share of the table
 
@@ -63,7 +66,7 @@ class Sheet(ABC):
         """Whether the column holds dates, times of day or durations."""
 
     @abstractmethod
-    def _blocks(self, numbers: Collection[int], others: Collection[int], decimal: str | None) -> Iterator[Block]:
+    def _blocks(self, numbers: Mapping[int, type], others: Collection[int], decimal: str | None) -> Iterator[Block]:
         """Any column may come as text."""
 
     @abstractmethod
@@ -94,7 +97,8 @@ class Sheet(ABC):
     ) -> Cells:
         """Read `numbers` as their NumPy types, and `times` as float64. A row is blank if these are all empty in it."""
         types = {**numbers, **dict.fromkeys(times, np.float64)}
-        plain = [place for place in types if place not in texts and not (place in times and self.is_dated(place))]
+        dated = [place for place in times if self.is_dated(place)]
+        plain = {place: kind for place, kind in types.items() if place not in texts and place not in dated}
         stamps: dict[int, Stamps] = {}
         stored = {place: bytearray() for place in types}  # grows in place, where joining blocks would double it
         pieces: dict[int, list[pl.Series]] = {place: [pl.Series(dtype=pl.Categorical)] for place in texts}
@@ -174,6 +178,15 @@ def _encoding(head: bytes) -> str:
     return min((match.encoding for match in matches), key=ENCODINGS.index, default="utf_8")
 
 
+def _ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Make each next item in a thread, while the caller works on the one before."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(lambda: next(items, None))
+        while (item := coming.result()) is not None:
+            coming = pool.submit(lambda: next(items, None))
+            yield item
+
+
 class CsvSheet(Sheet):
     def __init__(
         self,
@@ -194,6 +207,8 @@ class CsvSheet(Sheet):
             end = head.rfind(b"\n")
             head = head[: end + end % 2]
         self.encoding = "utf_8" if head.isascii() else _encoding(head)
+        lone_returns = b"\r" in head and head[:-1].count(b"\r") > head.count(b"\r\n")
+        self._as_is = self.encoding == "utf_8" and not lone_returns  # decoding takes as long as parsing
         self.header = header or read_header(self.lines(), source, asked)
         self.labels, self.header_line, self.separator = self.header.labels, self.header.line, self.header.separator
 
@@ -212,26 +227,40 @@ class CsvSheet(Sheet):
         return io.TextIOWrapper(self._opener(), self.encoding, errors="replace")
 
     def _bytes(self) -> Iterator[tuple[bytes, bool]]:
-        """Whole rows in UTF-8 with plain line ends, and whether they are the last."""
-        with self._text() as text:
+        """Whole rows in UTF-8, each ending in LF or CRLF, and whether they are the last."""
+        file: IO[Any] = self._opener() if self._as_is else self._text()
+        utf8: Callable[[Any], bytes] = bytes if self._as_is else str.encode
+        with file:
             for _ in range(self.header.last_line):
-                text.readline(BLOCK_BYTES)
-            following = text.read(1).lstrip("\ufeff") or text.read(1)
-            while following:
-                block = (following + text.read(min(BLOCK_BYTES, self._size)) + text.readline(BLOCK_BYTES)).encode()
+                file.readline(BLOCK_BYTES)
+            block = utf8(file.read(min(BLOCK_BYTES, self._size))).removeprefix(codecs.BOM_UTF8)
+            while block:
+                block += utf8(file.readline(BLOCK_BYTES))
                 if b'"' in block and count(block, '"') % 2:  # it ends in a cell of several lines
-                    for line in islice(iter(partial(text.readline, HEAD_BYTES), ""), 100):
-                        block += line.encode()
-                        if line.count('"') % 2:
+                    for _ in range(100):
+                        block += (line := utf8(file.readline(HEAD_BYTES)))
+                        if line.count(b'"') % 2:
                             break
-                following = text.read(1)
+                following = utf8(file.read(min(BLOCK_BYTES, self._size)))
                 yield block, not following
+                block = following
 
-    def _blocks(self, numbers: Collection[int], others: Collection[int], decimal: str | None) -> Iterator[Block]:
+    def _blocks(self, numbers: Mapping[int, type], others: Collection[int], decimal: str | None) -> Iterator[Block]:
+        if self._size <= BLOCK_BYTES:
+            return self._parsed(self._bytes(), numbers, others, decimal)
+        return _ahead(self._parsed(_ahead(self._bytes()), numbers, others, decimal))
+
+    def _parsed(
+        self,
+        blocks: Iterator[tuple[bytes, bool]],
+        numbers: Mapping[int, type],
+        others: Collection[int],
+        decimal: str | None,
+    ) -> Iterator[Block]:
         header, places = self.header, [*numbers, *others]
         self._block_rows, lines, left, tail = [], header.last_line, 1.0, b""
-        for block, last in self._bytes():
-            body = block.rstrip(b"\n") + b"\n" if last else block
+        for block, last in blocks:
+            body = block.rstrip(b"\r\n") + b"\n" if last else block
             if regular := regular_cells(body, header, numbers, decimal):
                 columns = {place: regular[place] for place in places}
             else:
@@ -241,7 +270,7 @@ class CsvSheet(Sheet):
             if last and ends_inside_a_number(tail, header.separator):
                 cause = "the last row is truncated: the file ends inside its last number."
                 raise FileFault(self.source, lines + count(block, "\n") + 1, cause)
-            lines += 0 if last else count(block, "\n")
+            lines += len(regular[0]) if regular and b'"' not in block else count(block, "\n")
             share = left if last else min(left, len(block) / self._size)
             left -= share
             yield columns, share
@@ -268,7 +297,7 @@ class FrameSheet(Sheet):
         (column,) = self._rows([place], 0, 10)
         return (column.dtype.is_temporal() and column.dtype != pl.Date) or _starts_with_stamp(column)
 
-    def _blocks(self, numbers: Collection[int], others: Collection[int], decimal: str | None) -> Iterator[Block]:
+    def _blocks(self, numbers: Mapping[int, type], others: Collection[int], decimal: str | None) -> Iterator[Block]:
         places = [*numbers, *others]
         for first in range(0, self._length, BLOCK_ROWS):
             count = min(BLOCK_ROWS, self._length - first)

@@ -115,9 +115,10 @@ def _read_together(batch: list[tuple[bytes, str]], wanted: Sequence[str]) -> Seq
         places, header = _places(sheet, wanted), sheet.header
         bodies = [content.partition(b"\n")[2].rstrip(b"\r\n") + b"\n" for content, _ in batch]
         bounds, joined = [0, *accumulate(count(body, "\n") for body in bodies)], b"".join(bodies)
+        types: dict[int, type] = dict.fromkeys(places, np.float64)
         alike = _is_plain(sheet, wanted) and not sheet.labels[places[0]].unit and joined.isascii()
         alike = alike and (b"\r" not in joined or count(joined, "\r") == joined.count(b"\r\n"))
-        if alike and (cells := regular_cells(joined, header, places)) and len(cells[0]) == bounds[-1]:
+        if alike and (cells := regular_cells(joined, header, types)) and len(cells[0]) == bounds[-1]:
             time_ms, *columns = (cells[place].to_numpy() for place in places)
             if np.isfinite(time_ms).all():
                 return [
