@@ -40,7 +40,7 @@ def regular_cells(
             decimal_comma=decimal_comma,
             quote_char='"' if b'"' in block else None,
             encoding="utf8" if len(numbers) == width else "utf8-lossy",
-            null_values=["NA"] if b"N" in block and len(numbers) >= width - 1 else None,
+            null_values={str(place): "NA" for place in numbers} if numbers and b"N" in block else None,
             schema={str(place): _TYPES[numbers.get(place, str)] for place in range(width)},
         )
     except pl.exceptions.PolarsError:

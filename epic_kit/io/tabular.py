@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -21,7 +22,7 @@ RATE_TOLERANCE = 0.05  # between a rate that is given and the one that the times
 QUICK_SENSORS = ("ecg", "bvp", "emg_zygo", "emg_coru", "emg_trap")
 QUICK_HZ = 5  # nobody records those more slowly
 
-_IN_EPIC_LAYOUT = re.compile(r"(^|[/\\])sub_[0-9]+_vid_[0-9]+\.csv$")
+_IN_EPIC_LAYOUT = re.compile(r"/physiology/sub_[0-9]+_vid_[0-9]+\.csv$")
 
 
 @dataclass
@@ -128,7 +129,7 @@ def _times_ms(
     if not step:
         raise sheet.fault(1, f"time repeats {times[0]:.14g} throughout, and tells no rate. Give that with --rate.")
     quick = [cells.numbers[place] for name, place in sensors.items() if name in QUICK_SENSORS]
-    unit = unit or ("ms" if _IN_EPIC_LAYOUT.search(sheet.source) else _evident_unit(sheet, place, times, step, quick))
+    unit = unit or _evident_unit(sheet, place, times, step, quick)
     if (
         unit == "ms"
         and not stated
@@ -148,6 +149,8 @@ def _times_ms(
 
 def _evident_unit(sheet: Sheet, place: int, times: np.ndarray, step: float, quick: list[np.ndarray]) -> str:
     """The only unit in which the times can be those of a recording of these sensors."""
+    if _IN_EPIC_LAYOUT.search(Path(sheet.source).absolute().as_posix()):
+        return "ms"
     if (label := sheet.labels[place]).unit.lower() in ("h", "hr", "hours", "d", "days", "samples", "ticks"):
         raise sheet.fault(0, f"time is in {label.unit}. Give it in seconds, or the sampling rate with --rate.")
     slowest_hz = QUICK_HZ if quick else 0.5

@@ -21,6 +21,7 @@ _STAMP = (
     r"(?:[.,:](?P<fraction>[0-9]+))?\s*(?P<half>[AaPp])?(?:\.?[Mm]\.?)?"
     r"\s*(?:Z|UTC|GMT)?(?:(?P<sign>[+-])(?P<zone_h>[0-9]{2}):?(?P<zone_min>[0-9]{2})?)?$"
 )
+_ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([ T])[0-9:]{8}[.0-9]*(Z?)")
 _TWO_WAYS = re.compile(r"([0-9]{1,2})([-/. ])([0-9]{1,2})[-/. ][0-9]{2,4}")
 
 
@@ -37,6 +38,14 @@ class Stamps:
         self.dates: list[tuple[int, str]] = []  # each change of date, with its row
 
     def of_day_ms(self, texts: pl.Series, first_row: int) -> np.ndarray:
+        """Each time since the midnight of the date that is noted for it."""
+        if iso := _ISO.fullmatch(
+            "".join(texts.head(1).drop_nulls())
+        ):  # the usual form has a parser that is several times as quick
+            form = f"%Y-%m-%d{iso[1]}%H:%M:%S%.f{iso[2]}"
+            if not (stamps := texts.str.to_datetime(form, time_unit="us", strict=False, cache=False)).has_nulls():
+                self.dates.append((first_row, f"{_EPOCH:%Y-%m-%d}"))
+                return stamps.to_physical().to_numpy() / 1000
         texts = filled(texts)
         parts = texts.str.extract_groups(_STAMP).struct.unnest()
         unclear = parts["third"].is_null() & parts["fraction"].is_null() & parts["date"].is_null()

@@ -90,10 +90,10 @@ def test_ratings_keep_their_ids_as_text_and_their_lines(tmp_path):
 
 def test_a_row_without_numbers_is_neither_a_header_nor_units(tmp_path):
     (path := tmp_path / "ratings.csv").write_text(
-        "subject,stimulus,valence\nA,film,\nA,rest,2\nA,breathing,\nB,rest,3\n"
+        "subject,stimulus,valence\nA,NA,NA\nA,rest,2\nA,breathing,\nB,rest,3\n"
     )
     table = read_columns(path, numbers=["valence"], texts=["stimulus"])
-    assert table.texts["stimulus"].tolist() == ["film", "rest", "breathing", "rest"]
+    assert table.texts["stimulus"].tolist() == ["NA", "rest", "breathing", "rest"]
 
 
 @pytest.mark.parametrize(("step", "step_ms"), [(50, 50), (0.5, 500), (1, None), (2, None)])

@@ -42,6 +42,14 @@ def test_data_frames_give_what_their_file_does(data):
     pd.testing.assert_frame_equal(features(bare.to_dict("list"), rate_hz=20), expected)
 
 
+def test_the_epic_layout_is_always_in_milliseconds(data, tmp_path):
+    for path in (data / RECORDING, elsewhere := tmp_path / "sub_2_vid_3.csv"):
+        pd.DataFrame({"time": np.arange(3001), "gsr": 5 + np.arange(3001) / 9000}).to_csv(path, index=False)
+    assert features(data / RECORDING).time.max() == 3000
+    with pytest.raises(EpicError, match="--time-unit"):
+        features(elsewhere)
+
+
 def test_every_fault_of_the_user_is_an_epic_error(data):
     frame = pd.read_csv(data / RECORDING)
     for source, options, message in (
