@@ -19,10 +19,13 @@ if TYPE_CHECKING:
     from epic_kit.competition.submission.score import score as score
     from epic_kit.competition.submission.submit import submit as submit
     from epic_kit.core.settings import Settings as Settings
-    from epic_kit.evaluation.predict import predict as predict
     from epic_kit.io.tracks import features as features
+    from epic_kit.jobs.blend import blend as blend
+    from epic_kit.jobs.opening import open_run as open_run
+    from epic_kit.jobs.predict import predict as predict
     from epic_kit.jobs.survey import survey as survey
     from epic_kit.jobs.training import train as train
+    from epic_kit.jobs.windows import windows as windows
     from epic_kit.reporting.page import report as report
     from epic_kit.signals.extractor import Extractor as Extractor
     from epic_kit.study.draft import init as init
@@ -33,18 +36,21 @@ _MODULES = {
     "Settings": "core.settings",
     "Study": "study.study",
     "bench_kernels": "bench",
+    "blend": "jobs.blend",
     "check": "competition.submission.check",
     "compare": "competition.submission.score",
     "features": "io.tracks",
     "fetch": "competition.fetch",
     "init": "study.draft",
-    "predict": "evaluation.predict",
+    "open_run": "jobs.opening",
+    "predict": "jobs.predict",
     "report": "reporting.page",
     "score": "competition.submission.score",
     "simulate": "competition.simulate",
     "submit": "competition.submission.submit",
     "survey": "jobs.survey",
     "train": "jobs.training",
+    "windows": "jobs.windows",
 }
 __all__ = ["EpicError", *_MODULES]
 

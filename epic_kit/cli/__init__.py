@@ -10,7 +10,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup, TyperOption
 
-from epic_kit.cli import bench, data, recordings, scoring, training
+from epic_kit.cli import bench, data, recordings, reporting, scoring, training
 from epic_kit.core.errors import EpicError
 from epic_kit.core.progress import console, log
 
@@ -35,7 +35,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (training, scoring, data, recordings, bench):
+for commands in (training, reporting, scoring, data, recordings, bench):
     app.add_typer(commands.app)
 
 

@@ -1,20 +1,13 @@
-"""Clips: the stretches of recordings whose ratings are known, or wanted."""
+"""Clips: the stretches of trials whose ratings are known, or wanted. They are what every model reads."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
-from epic_kit.core.constants import NEUTRAL
 from epic_kit.core.series import Series, interpolate
-from epic_kit.core.settings import Settings
-from epic_kit.core.trials import Trial
-from epic_kit.signals.normalise import UNSETTLED, normalise, traits
-
-LATE_MS = 10_000
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -22,77 +15,65 @@ Key = TypeVar("Key", bound=Hashable)
 
 @dataclass(frozen=True, eq=False)
 class Clip:
-    subject: int
-    video: int
+    subject: str
+    stimulus: str
     name: str
-    inputs: Series  # the whole recording, as the network reads it
-    traits: Series  # what a cohort pools; the inputs again where no cohort is used
-    start_ms: float  # the span of the recording that this clip stands for
-    end_ms: float
+    inputs: Series  # tracks or raw sensors, on the subject's own scale
+    features: Series  # each input's local level and restlessness
     time_ms: np.ndarray  # [k]
-    labels: np.ndarray  # [k, 2]; NaN where they are wanted
+    labels: np.ndarray  # [k, targets] on the standard scale, where 0 is neutral; NaN where they are wanted
+    rated_once: bool = False
 
-    def between(self, first_ms: float, last_ms: float, margin_ms: float = 0.0) -> "Clip":
-        """The labels in a span, at least one, with a margin of physiology around them."""
+    @property
+    def elapsed_ms(self) -> np.ndarray:
+        """The labels' times, from the start of the physiology."""
+        return self.time_ms - self.inputs.start_ms
+
+    @property
+    def recorded_ms(self) -> float:
+        return self.inputs.end_ms - self.inputs.start_ms
+
+    @property
+    def rated_ms(self) -> float:
+        return float(self.time_ms[-1] - self.time_ms[0])
+
+    def between(self, first_ms: float, last_ms: float) -> "Clip":
+        """Only the labels in a span, but at least one."""
         first = min(int(np.searchsorted(self.time_ms, first_ms)), len(self.time_ms) - 1)
         rows = slice(first, max(first + 1, int(np.searchsorted(self.time_ms, last_ms, "right"))))
-        time_ms = self.time_ms[rows]
-        span = max(self.start_ms, time_ms[0] - margin_ms), min(self.end_ms, time_ms[-1] + margin_ms)
-        return replace(self, start_ms=span[0], end_ms=span[1], time_ms=time_ms, labels=self.labels[rows])
+        return replace(self, time_ms=self.time_ms[rows], labels=self.labels[rows])
 
-    def at(self, time_ms: np.ndarray) -> "Clip":
-        return replace(self, time_ms=time_ms, labels=interpolate(self.labels, self.time_ms, time_ms))
+    def cropped(self, before_ms: float, after_ms: float) -> "Clip":
+        """With only this much physiology before the first label and after the last."""
+        span_ms = np.array([self.time_ms[0] - before_ms, self.time_ms[-1] + after_ms])
+        first, last = self.inputs.step_at(span_ms.clip(self.inputs.start_ms, self.inputs.end_ms))
+
+        def crop(series: Series) -> Series:
+            start_ms = series.start_ms + first * 1000 / series.rate_hz
+            return Series(start_ms, series.rate_hz, series.names, series.values[first : last + 1])
+
+        return replace(self, inputs=crop(self.inputs), features=crop(self.features))
 
     def spread(self, count: int) -> "Clip":
-        """At `count` evenly spaced times, the first and the last among them."""
-        return self.at(np.linspace(self.time_ms[0], self.time_ms[-1], count))
+        """Only `count` evenly spaced labels, the first and the last among them. Some repeat if there are fewer."""
+        rows = np.linspace(0, len(self.time_ms) - 1, count).round().astype(int)
+        return replace(self, time_ms=self.time_ms[rows], labels=self.labels[rows])
 
     def every(self, stride_s: float) -> "Clip":
-        return self.spread(int(np.ceil(self.duration_ms / (1000 * stride_s) - 1e-6)) + 1)
+        """At evenly spaced times, at most `stride_s` apart, but not where nothing is rated."""
+        count = int(np.ceil(self.rated_ms / (1000 * stride_s) - 1e-6)) + 1
+        time_ms = np.linspace(self.time_ms[0], self.time_ms[-1], count)
+        after = np.searchsorted(self.time_ms, time_ms).clip(max=len(self.time_ms) - 1)
+        nearest_ms = np.minimum(np.abs(self.time_ms[after] - time_ms), np.abs(time_ms - self.time_ms[after - 1]))
+        time_ms = time_ms[nearest_ms <= 1000 * stride_s]
+        return replace(self, time_ms=time_ms, labels=interpolate(self.labels, self.time_ms, time_ms))
 
     def unlabelled(self) -> "Clip":
         return replace(self, labels=np.full_like(self.labels, np.nan))
 
-    @property
-    def duration_ms(self) -> float:
-        return float(self.time_ms[-1] - self.time_ms[0])
-
-    @cached_property
-    def settled(self) -> "Clip":
-        return self.between(self.time_ms[0] + UNSETTLED * self.duration_ms, np.inf)
-
-    @cached_property
-    def late(self) -> "Clip":
-        """The end of the clip. Ratings start at neutral and take long to arrive, so it tells their level best."""
-        return self.between(self.time_ms[-1] - LATE_MS, np.inf)
-
-    @cached_property
-    def level(self) -> np.ndarray:
-        """The late rating, about neutral."""
-        return self.late.labels.mean(0) - NEUTRAL
-
-
-def as_clips(trials: Sequence[Trial], settings: Settings) -> list[Clip]:
-    """Whole trials, each subject's scaled by that subject's own recordings among them."""
-    clips = {}
-    for places in grouped(range(len(trials)), lambda place: trials[place].subject).values():
-        inputs = [trials[place].inputs for place in places]
-        inputs = normalise(inputs) if settings.normalise else inputs
-        for place, series, own in zip(places, inputs, traits(inputs) if settings.uses_cohort else inputs, strict=True):
-            trial = trials[place]
-            labels = np.full((len(trial.time_ms), 2), np.nan) if trial.labels is None else trial.labels
-            clips[place] = Clip(
-                int(trial.subject),
-                int(trial.stimulus),
-                trial.name,
-                series,
-                own,
-                series.start_ms,
-                series.end_ms,
-                trial.time_ms,
-                labels,
-            )
-    return [clips[place] for place in range(len(trials))]
+    def level(self, last_s: float) -> np.ndarray:
+        """The mean rating at the end. Ratings start at neutral and arrive slowly, so it tells their level best."""
+        return self.labels[np.searchsorted(self.time_ms, self.time_ms[-1] - 1000 * last_s) :].mean(0)
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -102,9 +83,9 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     return dict(groups)
 
 
-def by_video(clips: Iterable[Clip]) -> dict[int, list[Clip]]:
-    return grouped(clips, lambda clip: clip.video)
+def by_stimulus(clips: Iterable[Clip]) -> dict[str, list[Clip]]:
+    return grouped(clips, lambda clip: clip.stimulus)
 
 
-def by_subject(clips: Iterable[Clip]) -> dict[int, list[Clip]]:
+def by_subject(clips: Iterable[Clip]) -> dict[str, list[Clip]]:
     return grouped(clips, lambda clip: clip.subject)

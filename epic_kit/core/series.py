@@ -21,6 +21,15 @@ class Series:
     def __getitem__(self, name: str) -> np.ndarray:
         return self.values[:, self.names.index(name)]
 
+    def with_columns(self, names: tuple[str, ...]) -> "Series":
+        """With exactly these columns, of which those that it lacks are gaps."""
+        if names == self.names:
+            return self
+        values = np.full((len(self), len(names)), np.nan, np.float32)
+        for name in set(names) & set(self.names):
+            values[:, names.index(name)] = self[name]
+        return Series(self.start_ms, self.rate_hz, names, values)
+
     @property
     def time_ms(self) -> np.ndarray:
         return self.start_ms + np.arange(len(self)) * (1000 / self.rate_hz)

@@ -1,14 +1,17 @@
-"""Settings: one frozen, validated record, and the three presets as plain values."""
+"""Settings: one frozen, validated record, and the presets as plain values."""
 
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from epic_kit.core.constants import SENSORS
 from epic_kit.core.errors import EpicError
+from epic_kit.core.sensors import canonical_sensor
+
+WIDEST = 65_536
 
 
 class Settings(BaseModel):
@@ -17,57 +20,70 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     preset: str = "compact"
-    seed: int = Field(default=0, ge=0)
+    model: tuple[str, ...] = ("transformer", "trees")  # the learners, by name or as FILE.py:OBJECT
+    seed: int = Field(default=0, ge=0, lt=2**63)  # of the first weights and the windows drawn
+    split_seed: int = Field(default=0, ge=0, lt=2**63)  # of the validation splits and a study's folds
 
     # Input
     channels: tuple[str, ...] = ()  # sensors to read; empty means all that the data has
     inputs: Literal["tracks", "raw"] = "tracks"  # slow tracks at 5 Hz, or the sensors at 1 kHz
     normalise: bool = True  # scale each input by the subject's own recordings
-    window: int = Field(default=128, ge=4)  # steps in a window
+    restlessness: bool = True  # a network reads each track's window features, in place of the track itself
+    smoothing_s: float = Field(default=5.0, ge=0, le=3600)  # of the window features
+    settling: float = Field(default=1 / 3, ge=0, lt=1)  # the share of a trial that still answers its onset
+    window: int = Field(default=256, ge=4, le=10**6)  # steps in a network's window
     lookahead: float = Field(default=0.5, ge=0, le=1)  # the share of a window that lies after its label
-    stride_s: float = Field(default=2.0, ge=0.05)  # between predicted windows; labels in between are interpolated
+    spans_s: tuple[Annotated[float, Field(gt=0, le=86_400)], ...] = Field(
+        default=(1, 12, 40, 120), min_length=1, max_length=32
+    )  # over which a regressor's features are averaged
+    stride_s: float = Field(default=5.0, ge=0.05, le=3600)  # between predicted windows, which are interpolated
+    resolution_s: float = Field(default=1.0, ge=0.05, le=3600)  # the same for anchors, cohorts and validation
 
     # Network
     tokens: Literal["patch", "channel"] = "patch"  # a patch of time steps, or one channel's whole series
-    patch: int = Field(default=4, ge=1)  # time steps in a patch token
+    patch: int = Field(default=32, ge=1, le=10**6)  # time steps in a patch token
     scales: int = Field(default=3, ge=1, le=3)  # a window is pooled by 1, 2 and 4; fewer drops the coarser scales
     gaussian: bool = True  # a second encoder at each scale, on a fixed random transform of the tokens
-    width: int = Field(default=32, ge=2)  # with channel tokens, of the Gaussian branch only
-    layers: int = Field(default=2, ge=1)
-    heads: int = Field(default=2, ge=1)
-    mlp_width: int = Field(default=64, ge=1)
-    encoder_width: int = Field(default=0, ge=0)  # a Linear to this width before an encoder's last norm; 0 for none
-    head_width: int = Field(default=64, ge=1)
+    width: int = Field(default=32, ge=2, le=WIDEST)  # with channel tokens, of the Gaussian branch only
+    layers: int = Field(default=1, ge=1, le=256)
+    heads: int = Field(default=2, ge=1, le=WIDEST)
+    mlp_width: int = Field(default=64, ge=1, le=WIDEST)
+    encoder_width: int = Field(default=0, ge=0, le=WIDEST)  # a Linear before an encoder's last norm; 0 for none
+    head_width: int = Field(default=64, ge=1, le=WIDEST)
 
     # Optimisation
-    steps: int = Field(default=150, ge=1)
-    batch: int = Field(default=32, ge=1)  # windows per member and step
-    learning_rate: float = Field(default=1e-3, gt=0)
-    weight_decay: float = Field(default=0.01, ge=0)  # not on norms and biases
+    examples: int = Field(default=2048, ge=1, le=10**7)  # the windows that a member learns from
+    steps: int = Field(default=60, ge=1, le=10**7)
+    batch: int = Field(default=32, ge=1, le=10**6)  # windows per member and step
+    learning_rate: float = Field(default=5e-3, gt=0, le=1)
+    weight_decay: float = Field(default=0.01, ge=0, le=100)  # not on norms and biases
     warmup: float = Field(default=0.1, ge=0, lt=1)  # the share of the steps that rises linearly
-    cycles: int = Field(default=1, ge=1)  # cosines to 0 after the warm-up; more than one gives warm restarts
-    loss: Literal["l1", "mse"] = "l1"
+    cycles: int = Field(default=1, ge=1, le=10**4)  # cosines to 0 after the warm-up; more give warm restarts
+    loss: Literal["l1", "mse"] = "mse"
+    mixup: float = Field(default=0.5, ge=0, le=1)  # the largest share of a second window that is mixed into one
+    input_noise: float = Field(default=0.2, ge=0, le=10)  # the deviation of a random shift of each input
+    track_dropout: float = Field(default=0.15, ge=0, lt=1)  # the chance that a track is hidden from a window
 
     # Ensemble
-    members: int = Field(default=5, ge=1)  # at most this many validation folds, and so members, per official fold
-    anchor: bool = True  # start from a label-only prediction and blend; otherwise the network's output stands
-    cohort: bool = True  # pool the unlabelled physiology of all test subjects who watched a video
+    members: int = Field(default=5, ge=1, le=1000)  # at most this many validation splits, and so members, per task
+    anchor: bool = True  # start from a label-only prediction and blend; otherwise the learners' mean stands
+    cohort: bool = True  # pool the unlabelled physiology of all test subjects who were shown a stimulus
 
     @property
     def uses_cohort(self) -> bool:
         """The cohort corrects an anchor, and reads normalised tracks."""
         return self.cohort and self.anchor and self.normalise and self.inputs == "tracks"
 
-    @property
-    def small(self) -> bool:
-        """Whether members are batched. Those that read raw signals are large, as are their folds, and go one by one."""
-        return self.inputs == "tracks"
+    @field_validator("model", "spans_s", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        return value if isinstance(value, list | tuple) else [part.strip() for part in str(value).split(",")]
 
     @field_validator("channels", mode="before")
     @classmethod
     def _in_sensor_order(cls, value: Any) -> tuple[str, ...]:
         given = value if isinstance(value, list | tuple) else str(value).split(",")
-        names = {str(name).strip().lower() for name in given} - {""}
+        names = {canonical_sensor(str(name).strip().lower()) for name in given} - {""}
         if unknown := names - set(SENSORS):
             raise ValueError(f"unknown sensor {', '.join(sorted(unknown))}; choose from {', '.join(SENSORS)}")
         return tuple(name for name in SENSORS if name in names)
@@ -81,7 +97,9 @@ class Settings(BaseModel):
         return self
 
 
-_PAPER: dict[str, Any] = {
+PLAIN_TRAINING: dict[str, Any] = {"model": ("transformer",), "mixup": 0.0, "input_noise": 0.0, "track_dropout": 0.0}
+
+_PAPER: dict[str, Any] = PLAIN_TRAINING | {
     "inputs": "raw",
     "window": 2048,
     "lookahead": 0.0,
@@ -90,6 +108,7 @@ _PAPER: dict[str, Any] = {
     "heads": 4,
     "mlp_width": 4096,
     "head_width": 1024,
+    "examples": 400_000,
     "steps": 25_000,  # 10 epochs of 2,500 steps
     "learning_rate": 1e-3,
     "weight_decay": 0.01,
@@ -103,7 +122,10 @@ PRESETS: dict[str, dict[str, Any]] = {
     "compact": {},
     "paper": _PAPER | {"patch": 1, "batch": 8, "warmup": 0.0, "cycles": 10, "stride_s": 1.0},
     "paper-released": _PAPER
-    | {"tokens": "channel", "normalise": False, "encoder_width": 1024, "batch": 256, "stride_s": 0.05},
+    | {"tokens": "channel", "patch": 4, "normalise": False, "encoder_width": 1024, "batch": 256, "stride_s": 0.05},
+    "paper-small": _PAPER
+    | {"patch": 64, "width": 32, "layers": 2, "heads": 2, "mlp_width": 64, "head_width": 64}
+    | {"examples": 20_000, "steps": 300, "stride_s": 1.0},
 }
 
 

@@ -1,91 +1,102 @@
-"""One official fold, cut into its members' validation folds, and what each member is taught."""
+"""A task cut into its validation splits, and the examples that each split's member learns from."""
 
-from dataclasses import dataclass
-from functools import cached_property
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from pathlib import Path
 
 import numpy as np
 
-from epic_kit.competition.load import FoldData
-from epic_kit.competition.scenarios import SCENARIOS
-from epic_kit.core.clips import Clip, as_clips, by_video
-from epic_kit.core.constants import NEUTRAL
+from epic_kit.core.clips import Clip, by_stimulus
 from epic_kit.core.errors import EpicError
 from epic_kit.core.settings import Settings
-from epic_kit.evaluation.splits import Groups, Split
+from epic_kit.evaluation.splitters import Groups
+from epic_kit.evaluation.task import Task
+from epic_kit.models.learners import Examples, Learner, Member
+from epic_kit.models.predictions import ANCHOR
+from epic_kit.signals.scaling import as_clips
 
-FEWEST_FOLDS = 5  # even a lone member trains on four fifths, where there is that much to divide
-WINDOWS_PER_CLIP = 64, 2048  # that a member draws from: as many as it will see, within these bounds
+FEWEST_SPLITS = 5  # even a lone member trains on four fifths, where there is that much to divide
+FEWEST_EXAMPLES = 3  # of a clip
 
 
 class Plan:
-    def __init__(self, data: FoldData, settings: Settings) -> None:
-        self.id, self.settings, self.scenario = data.id, settings, SCENARIOS[data.id.scenario]
-        clips = as_clips(data.train + data.test, settings)
-        self.train, self.test = clips[: len(data.train)], clips[len(data.train) :]
-        units = _units(data, self.train)
-        count = min(len(units), max(settings.members, FEWEST_FOLDS))
-        order = np.random.default_rng(settings.seed).permutation(len(units))
+    """The splits depend on `split_seed` and on how many there are, and on no other setting."""
+
+    def __init__(self, task: Task, settings: Settings) -> None:
+        self.task, self.method, self.settings = task, task.method, settings
+        test, self.unfamiliar = [replace(trial, labels=None) for trial in task.test], 0
+        if settings.anchor and settings.inputs == "tracks":
+            test, self.unfamiliar = self.method.trust.familiar(task.train, test)
+        clips = as_clips(task.train + test, task.targets, settings)
+        self.train, self.test = clips[: len(task.train)], clips[len(task.train) :]
+        units = _units(task, self.train)
+        count = min(len(units), max(settings.members, FEWEST_SPLITS))
+        order = np.random.default_rng(settings.split_seed).permutation(len(units))
         self.groups = [[clip for unit in order[start::count] for clip in units[unit]] for start in range(count)]
-        self.members = [Member(self, index, len(order[index::count])) for index in range(min(count, settings.members))]
+        self.splits = [self.method.splitter.validation(self.groups, n) for n in range(min(count, settings.members))]
+        self.examples = cache(self._examples)
+
+    def members(self, learner: Learner, folder: Path) -> list[Member]:
+        """A member for each split, to be saved in `folder`."""
+        members = []
+        for split in range(len(self.splits)):
+            entropy = [self.settings.seed, zlib.crc32(self.task.id.encode()), split]
+            seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+            name = f"{self.task.id} member {split}"
+            members.append(Member(name, seed, learner.path(folder, split), partial(self.examples, split)))
+        return members
 
     @cached_property
     def validated_viewers(self) -> float:
         """The usual size of a cohort in validation."""
-        return float(np.median([len(clips) for group in self.groups for clips in by_video(group).values()]))
+        return float(np.median([len(clips) for group in self.groups for clips in by_stimulus(group).values()]))
 
+    def mean_rating(self, split: int) -> np.ndarray:
+        """Of a member's examples: all that a learner could learn from inputs without information."""
+        return np.concatenate([clip.labels for clip in self.examples(split).clips]).mean(0)
 
-def require_validation(data: FoldData) -> None:
-    """Refuse a fold that a `Plan` would refuse, without the work of making one."""
-    _units(data, as_clips(data.train, Settings(normalise=False)))
+    def _examples(self, split: int) -> Examples:
+        """Without anchors the targets are the ratings.
 
-
-def _units(data: FoldData, train: list[Clip]) -> Groups:
-    scenario = SCENARIOS[data.id.scenario]
-    if len(units := scenario.units(train)) < 2:
-        raise EpicError(f"{data.id} cannot be validated: its training set needs at least two {scenario.unit}.")
-    return units
-
-
-@dataclass(frozen=True, eq=False)
-class Member:
-    plan: Plan
-    index: int
-    units: int  # how many of the scenario's units it is validated on
-
-    def __str__(self) -> str:
-        return f"{self.plan.id} member {self.index}"
-
-    @property
-    def seed(self) -> int:
-        fold = self.plan.id
-        sequence = np.random.SeedSequence([self.plan.settings.seed, fold.scenario, fold.fold or 0, self.index])
-        return int(sequence.generate_state(1)[0])
-
-    @cached_property
-    def split(self) -> Split:
-        return self.plan.scenario.holding.validation(self.plan.groups, self.index)
-
-    def lessons(self) -> tuple[list[Clip], np.ndarray]:
-        """Clips with equally many labels each, as every file counts the same, and targets [labels, outputs].
-
-        Without anchors the targets are the ratings about neutral. With them, they are the ratings about their own
-        mean, which leaves only what physiology can tell, and the ratings about an anchor that was made without them.
+        With them, they are the ratings and then their residuals from an anchor that was made without them. Each is
+        taken about its mean, which leaves only what physiology can tell.
         """
-        plan, settings = self.plan, self.plan.settings
-        clips, starts = self.split.known, [np.full((len(self.split.known), 2), NEUTRAL)]
-        if settings.anchor:
-            splits = plan.scenario.holding.lessons(plan.groups, self.index)
-            clips = [clip for split in splits for clip in split.held]
-            anchors = np.concatenate([plan.scenario.anchor(split.known, split.held) for split in splits])
-            starts = [np.full_like(anchors, NEUTRAL), anchors]
-        count = int(np.clip(settings.steps * settings.batch // len(clips), *WINDOWS_PER_CLIP))
-        clips = [clip.spread(count) for clip in clips]
-        labels = np.stack([clip.labels for clip in clips])
-        targets = np.concatenate([labels - start[:, None] for start in starts], axis=-1)
-        if settings.anchor:
-            targets[..., :2] -= targets[..., :2].mean((0, 1))
-        return clips, targets.reshape(-1, output_count(settings)).astype(np.float32)
+        settings = self.settings
+        if not settings.anchor:
+            clips = self._spread([self.splits[split].known])[0]
+            return Examples(clips, np.concatenate([clip.labels for clip in clips], dtype=np.float32))
+        inner = self.method.splitter.examples(self.groups, split, settings.settling)
+        held = self._spread([each.held for each in inner])
+        anchors = [
+            rows
+            for each, clips in zip(inner, held, strict=True)
+            for rows in (
+                self.method.anchors[ANCHOR](each.known, clips) if each.known else [0 * c.labels for c in clips]
+            )
+        ]
+        clips = [clip for own in held for clip in own]
+        labels = np.concatenate([clip.labels for clip in clips])
+        targets = np.hstack([labels, labels - np.concatenate(anchors)])
+        return Examples(clips, (targets - targets.mean(0)).astype(np.float32))
+
+    def _spread(self, groups: Groups) -> Groups:
+        """Each trial gets the same share of the examples, however many clips it has."""
+        pieces = Counter(clip.name for clips in groups for clip in clips)
+        share = self.settings.examples / len(pieces)
+        return [[c.spread(max(FEWEST_EXAMPLES, round(share / pieces[c.name]))) for c in clips] for clips in groups]
 
 
-def output_count(settings: Settings) -> int:
-    return 4 if settings.anchor else 2
+def split_count(task: Task, settings: Settings) -> int:
+    """How many members a task gets. It refuses a task that a `Plan` would refuse, without the work of making one."""
+    clips = as_clips(task.train, task.targets, Settings(inputs="raw", normalise=False))
+    return min(len(_units(task, clips)), settings.members)
+
+
+def _units(task: Task, train: Sequence[Clip]) -> Groups:
+    splitter = task.method.splitter
+    if len(units := splitter.units(train)) < 2:
+        raise EpicError(f"{task.id} cannot be validated: its training set needs at least two {splitter.unit}.")
+    return units

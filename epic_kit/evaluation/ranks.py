@@ -7,9 +7,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
-import torch
-import torch.distributed as distributed
-
 from epic_kit.core.errors import EpicError
 
 LONGEST_WAIT = timedelta(days=30)  # a rank with little to do waits for the others; a dead one is noticed at once
@@ -32,7 +29,7 @@ class Ranks:
                 message[0] = work()
             except (EpicError, OSError) as error:
                 message[1] = str(error)
-        with _peers():
+        with _peers() as distributed:
             distributed.broadcast_object_list(message)
         if message[1]:
             raise EpicError(message[1])
@@ -40,7 +37,7 @@ class Ranks:
 
     def wait(self) -> None:
         if self.count > 1:
-            with _peers():
+            with _peers() as distributed:
                 distributed.barrier()
 
 
@@ -50,6 +47,9 @@ def joined() -> Iterator[Ranks]:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         yield Ranks()
         return
+    import torch
+    from torch import distributed
+
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
     distributed.init_process_group("gloo", timeout=LONGEST_WAIT)
@@ -60,8 +60,10 @@ def joined() -> Iterator[Ranks]:
 
 
 @contextmanager
-def _peers() -> Iterator[None]:
+def _peers() -> Iterator[Any]:
+    from torch import distributed
+
     try:
-        yield
+        yield distributed
     except RuntimeError as error:
         raise EpicError("Another rank of this job has stopped. The same command resumes the run.") from error

@@ -10,8 +10,6 @@ from epic_kit.competition.submission.submit import submit
 from epic_kit.core.progress import log
 from epic_kit.jobs.training import Training, train
 
-QUICK = {"members": 3, "steps": 60}
-
 
 @dataclass(frozen=True)
 class Demo:
@@ -27,7 +25,7 @@ def demo(out: Path | str | None = None) -> Demo:
     folder = Path(out)
     log.info("Simulating five subjects with eight sensors.")
     simulate(folder)
-    training = train(folder / "data", folder / "run", settings=QUICK)
+    training = train(folder / "data", folder / "run")
     submission = submit(training.run_dir, folder / "submissions")
     log.info("Wrote and checked %s.", submission.path.name)
     return Demo(training, score(submission.path, folder / "labels"))

@@ -1,129 +1,100 @@
-"""Predictions from the pooled physiology of everyone who watched a video. Each is [k, 2] for each wanted clip.
+"""The cohort: predictions from the pooled physiology of everyone who was shown a stimulus.
 
-One person's body says little about their rating; the mean of thirty follows the video. A line from pooled traits to
-ratings, fitted on the known videos, gives a first estimate. The scenarios differ in how they correct it with what
-the line got wrong on those videos.
+One person's body says little about their rating; the mean of thirty follows the stimulus. A ridge regression from
+pooled window features to ratings, fitted on the known stimuli, gives the estimate.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from epic_kit.core.clips import Clip, by_video
-from epic_kit.core.constants import NEUTRAL
-from epic_kit.core.progress import log
+from epic_kit.core.clips import Clip, by_stimulus
 from epic_kit.core.series import Series
-from epic_kit.models import anchors
+from epic_kit.models.anchors import LastRating, PersonalLevel, common_clock, ratings_of, stimulus_levels
+from epic_kit.signals.sensor import TRACK_HZ
 
-RIDGE = 0.5  # against traits that have unit variance in one subject
-POINTS_PER_VIDEO = 20
-WITHIN_CLIP = 0.5  # ratings are held steady, so they follow the line's swings within a clip only in part
-PARTNER_SHARE = 0.8  # of the line's error on a video that recurs on the other video of its quadrant
-HALF_RELIABLE = 6  # viewers at which their mean is about half the video's doing and half their own
-MATCH_TEMPERATURE = 0.2  # in units of the mean squared distance between unrelated videos
+Read = Callable[[Clip, np.ndarray], np.ndarray]  # a clip's values at times on its own clock
 
 
-def reliability(viewers: float, validated: float) -> float:
-    """How far a cohort is trusted beside those of the size that validation weighed. A lone viewer is no cohort."""
-    own, usual = ((count - 1) / (count - 1 + HALF_RELIABLE) for count in (viewers, max(viewers, validated, 2)))
-    return own / usual
+def pooled(clips: Sequence[Clip], read: Read) -> Series:
+    """The clips' mean of `read`, on a clock that starts with each clip."""
+    elapsed_ms = common_clock(clips)
+    return Series(0.0, TRACK_HZ, (), np.mean([read(clip, clip.inputs.start_ms + elapsed_ms) for clip in clips], 0))
 
 
-def pooled(clips: Sequence[Clip], read: Callable[[Clip, np.ndarray], np.ndarray]) -> Series:
-    """The clips' mean of `read(clip, times)`, on a clock that starts with each clip."""
-    rate_hz = clips[0].traits.rate_hz
-    span_ms = np.median([clip.end_ms - clip.start_ms for clip in clips])
-    time_ms = np.arange(0, span_ms + 1, 1000 / rate_hz)
-    return Series(0.0, rate_hz, (), np.mean([read(clip, clip.start_ms + time_ms) for clip in clips], 0))
+def pooled_during(clips: Sequence[Clip], read: Read) -> list[np.ndarray]:
+    """For each clip, at its own times: the mean of `read` over everyone who was shown its stimulus."""
+    means = {stimulus: pooled(viewers, read) for stimulus, viewers in by_stimulus(clips).items()}
+    return [means[clip.stimulus].at(clip.elapsed_ms) for clip in clips]
 
 
-def pooled_during(clips: Sequence[Clip], read: Callable[[Clip, np.ndarray], np.ndarray]) -> list[np.ndarray]:
-    """For each clip, at its own times: the mean of `read` over everyone who watched its video."""
-    means = {video: pooled(viewers, read) for video, viewers in by_video(clips).items()}
-    return [means[clip.video].at(clip.time_ms - clip.start_ms) for clip in clips]
+def features_at(clip: Clip, time_ms: np.ndarray) -> np.ndarray:
+    return clip.features.at(time_ms)
 
 
-def _traits(clip: Clip, time_ms: np.ndarray) -> np.ndarray:
-    return clip.traits.at(time_ms)
+@dataclass(frozen=True)
+class Regression:
+    """A cohort's ridge regression, fitted on some known clips and applied to some wanted ones."""
+
+    known_features: np.ndarray  # [known stimuli, features], each one's mean
+    wanted_features: np.ndarray  # [wanted stimuli, features]
+    known_levels: np.ndarray  # [known stimuli, targets], as estimated for their ends
+    wanted_levels: np.ndarray  # [wanted stimuli, targets]
+    swings: list[np.ndarray]  # for each wanted clip, about its level
 
 
-def pooled_traits(clips: Sequence[Clip]) -> Series:
-    return pooled(clips, _traits)
+@dataclass(frozen=True)
+class Cohort:
+    """The regression's level, with each subject's own leaning. It goes through neutral at the body's own average."""
+
+    ridge: float = 0.5  # against features that have unit variance in one subject
+    points: int = 20  # of each known stimulus
+    settling: float = 1 / 3  # the share of a trial in which ratings and body still answer its onset
+    within_clip: float = 0.5  # ratings are held steady, so they follow the swings within a clip only in part
+    personal: PersonalLevel = PersonalLevel()
+
+    def __call__(self, known: Sequence[Clip], wanted: Sequence[Clip]) -> list[np.ndarray]:
+        fitted = self.regress(known, wanted)
+        errors = np.array([*stimulus_levels(known, self.personal.level_s).values()]) - fitted.known_levels
+        levels = fitted.wanted_levels + self.correction(fitted) @ errors
+        ratings = self.personal(known, wanted, dict(zip(by_stimulus(wanted), levels, strict=True)))
+        return [rating + swing for rating, swing in zip(ratings, fitted.swings, strict=True)]
+
+    def correction(self, fitted: Regression) -> np.ndarray:
+        """[wanted stimuli, known stimuli]: how much of the regression's error on the one recurs on the other."""
+        return np.zeros((len(fitted.wanted_levels), len(fitted.known_levels)))
+
+    def regress(self, known: Sequence[Clip], wanted: Sequence[Clip]) -> Regression:
+        features, ratings, late = [], [], []
+        for clips in by_stimulus(known).values():
+            mean = pooled(clips, features_at)
+            last = int(mean.step_at(np.median([clip.elapsed_ms[-1] for clip in clips])))
+            steps = np.linspace(self.settling * last, last, self.points).round().astype(int)
+            features.append(mean.values[steps])
+            ratings.append(ratings_of(clips).mean(0)[steps])
+            late.append(mean.values[max(0, last - round(self.personal.level_s * TRACK_HZ)) : last + 1].mean(0))
+        x, y = np.concatenate(features, dtype=float), np.concatenate(ratings)
+        slope = np.linalg.solve(x.T @ x / len(x) + self.ridge * np.eye(x.shape[1]), x.T @ y / len(x))
+
+        during = dict(zip(wanted, pooled_during(wanted, features_at), strict=True))
+        means = np.array([np.mean([during[c].mean(0) for c in clips], 0) for clips in by_stimulus(wanted).values()])
+        swings = [self.within_clip * (own - own.mean(0)) @ slope for own in during.values()]
+        return Regression(np.mean(features, 1), means, np.array(late) @ slope, means @ slope, swings)
 
 
-def pooled_ratings(clips: Sequence[Clip]) -> Series:
-    return pooled(clips, lambda clip, time_ms: clip.at(time_ms).labels)
-
-
-class _Line:
-    """Ridge regression through neutral: a body at its own average is taken to feel neutral."""
-
-    def __init__(self, known: Sequence[Clip], wanted: Sequence[Clip]) -> None:
-        self.known, self.wanted = known, wanted
-        traits, ratings, late = [], [], []
-        for clips in by_video(known).values():
-            settled = [clip.settled for clip in clips]
-            mean = pooled_traits(settled)
-            time_ms = np.linspace(0, mean.end_ms, POINTS_PER_VIDEO)
-            traits.append(mean.at(time_ms))
-            ratings.append(pooled_ratings(settled).at(time_ms) - NEUTRAL)
-            late.append(pooled_traits([clip.late for clip in clips]).values.mean(0))
-        x, y = np.concatenate(traits), np.concatenate(ratings)
-        self.slope = np.linalg.solve(x.T @ x / len(x) + RIDGE * np.eye(x.shape[1]), x.T @ y / len(x))
-        self.known_traits = np.mean(traits, 1)  # [known videos, traits]
-        self.known_late = np.array(late) @ self.slope  # [known videos, 2]
-
-        cohorts = by_video(wanted)
-        self.videos = list(cohorts)
-        self.during = dict(zip(wanted, pooled_during(wanted, _traits), strict=True))
-        self.wanted_traits = np.array(
-            [np.mean([self.during[clip].mean(0) for clip in clips], 0) for clips in cohorts.values()]
-        )
-
-    def swings(self) -> list[np.ndarray]:
-        return [WITHIN_CLIP * (traits - traits.mean(0)) @ self.slope for traits in self.during.values()]
-
-    def corrected(self, weights: np.ndarray) -> list[np.ndarray]:
-        """Add `weights` [wanted videos, known videos] of the line's errors, then each subject's own leaning."""
-        errors = np.array([*anchors.video_levels(self.known).values()]) - self.known_late
-        levels = dict(zip(self.videos, self.wanted_traits @ self.slope + weights @ errors, strict=True))
-        ratings = anchors.personalise(self.known, self.wanted, levels)
-        return [rating + swing for rating, swing in zip(ratings, self.swings(), strict=True)]
-
-
-def change_since_last_rating(known: Sequence[Clip], wanted: Sequence[Clip]) -> list[np.ndarray]:
+@dataclass(frozen=True)
+class ChangeSinceLastRating:
     """The last rating, moved by how the cohort's bodies have changed since."""
-    line = _Line(known, wanted)
-    then = dict(zip(by_video(known), line.known_late, strict=True))
-    now = dict(zip(line.videos, line.wanted_traits @ line.slope, strict=True))
-    return [
-        last + now[clip.video] - then.get(clip.video, 0) + swing
-        for clip, last, swing in zip(wanted, anchors.last_rating(known, wanted), line.swings(), strict=True)
-    ]
 
+    last: LastRating = LastRating()
+    cohort: Cohort = Cohort()
 
-def missing_quadrant(known: Sequence[Clip], wanted: Sequence[Clip]) -> list[np.ndarray]:
-    """The line, and the mirror image of what it leaves unexplained."""
-    line = _Line(known, wanted)
-    return line.corrected(anchors.mirror(len(line.known_traits), len(line.videos)))
-
-
-def partner_video(known: Sequence[Clip], wanted: Sequence[Clip]) -> list[np.ndarray]:
-    """The line, corrected by the known video that moved bodies most alike. Without partners, the line alone."""
-    line = _Line(known, wanted)
-    if not 1 < len(line.videos) == len(line.known_traits):
-        if len(line.videos) > 1:
-            log.warning("%d test videos cannot be paired with %d known ones.", len(line.videos), len(line.known_traits))
-        return line.corrected(np.zeros((len(line.videos), len(line.known_traits))))
-    return line.corrected(PARTNER_SHARE * match(line.wanted_traits, line.known_traits))
-
-
-def match(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """A soft one-to-one pairing of two sets of rows (Sinkhorn): each row and column of the result sums to 1."""
-    a, b = a - a.mean(0), b - b.mean(0)
-    distances = ((a[:, None] - b) ** 2).sum(-1)
-    pairing = np.exp(-(distances / (MATCH_TEMPERATURE * distances.mean() + 1e-12)).clip(max=50))
-    for _ in range(50):
-        pairing /= pairing.sum(0)
-        pairing /= pairing.sum(1, keepdims=True)
-    return pairing
+    def __call__(self, known: Sequence[Clip], wanted: Sequence[Clip]) -> list[np.ndarray]:
+        fitted = self.cohort.regress(known, wanted)
+        then = dict(zip(by_stimulus(known), fitted.known_levels, strict=True))
+        now = dict(zip(by_stimulus(wanted), fitted.wanted_levels, strict=True))
+        return [
+            last + now[clip.stimulus] - then.get(clip.stimulus, 0) + swing
+            for clip, last, swing in zip(wanted, self.last(known, wanted), fitted.swings, strict=True)
+        ]

@@ -2,17 +2,10 @@
 
 import json
 from collections.abc import Iterable
-from importlib.util import find_spec
 from pathlib import Path
 
-from epic_kit.core.errors import EpicError
 from epic_kit.core.settings import Settings
 from epic_kit.models.transformer.step import learning_rate_at
-
-
-def require_tensorboard() -> None:
-    if not find_spec("tensorboard"):
-        raise EpicError("--tensorboard needs the extra of that name: pip install tensorboard")
 
 
 class Journal:

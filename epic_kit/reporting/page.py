@@ -8,19 +8,20 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from epic_kit.competition.layout import FoldId
 from epic_kit.competition.leaderboard import ENTRIES, board_for
 from epic_kit.competition.submission import metric
 from epic_kit.competition.submission.archive import Key
 from epic_kit.competition.submission.score import Score, score_predictions
+from epic_kit.core import metrics
 from epic_kit.core.constants import DEFAULT_RUN
 from epic_kit.core.errors import EpicError
 from epic_kit.core.files import atomic
 from epic_kit.evaluation.outcome import Outcome
+from epic_kit.evaluation.results import on_validation
 from epic_kit.evaluation.run import Run
-from epic_kit.evaluation.summary import stage_table, stages_of, summarise
+from epic_kit.evaluation.summary import stage_table, summarise
 from epic_kit.reporting import charts
-from epic_kit.reporting.results import Results, on_test, out_of_fold
+from epic_kit.reporting.results import Results, results_of
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,8 @@ def report(out: Path | str, run_dir: Path | str = DEFAULT_RUN, labels: Path | st
     if path.suffix.lower() not in (".html", ".htm"):
         raise EpicError(f"The report is a web page: name a file that ends in .html, not {path}.")
     run = Run.open(Path(run_dir))
-    outcomes, stages, final = run.outcomes(), stages_of(run.settings), run.final_stage
-    results = on_test(outcomes, stages, final, Path(labels)) if labels else out_of_fold(outcomes, stages)
+    outcomes, stages, final = run.outcomes(), run.stages, run.final_stage
+    results = results_of(run, outcomes, Path(labels) if labels else None)
     scores = {stage: score_predictions(ratings, results.truth) for stage, ratings in results.stages.items()}
     by_stage = {stage: _by_scenario(score) for stage, score in scores.items()}
     score, ours, constant = scores[final], by_stage[final], by_stage["constant"]
@@ -47,7 +48,7 @@ def report(out: Path | str, run_dir: Path | str = DEFAULT_RUN, labels: Path | st
         chosen = [theirs[scenario - 1] for scenario in ours]
         rows.append((entry, [*chosen, theirs[-1] if len(chosen) == 4 else float(np.mean(chosen))]))
 
-    validation = summarise(outcomes, run.settings)
+    validation = summarise(run, outcomes, on_validation(run, outcomes))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("epic_kit.reporting", ""), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -59,7 +60,7 @@ def report(out: Path | str, run_dir: Path | str = DEFAULT_RUN, labels: Path | st
         score=score,
         board=board,
         scores=(["", *(f"Scenario {n}" for n in ours), "Mean"], [[n, *(f"{v:.3f}" for v in row)] for n, row in rows]),
-        test_stages=stage_table({n: {stage: by_stage[stage][n] for stage in stages} for n in ours}),
+        test_stages=stage_table(run, {n: {stage: by_stage[stage][n] for stage in stages} for n in ours}),
         validation=validation,
         curves=charts.learning_curves(_losses(run, outcomes)),
         subjects=charts.errors_by(score.files, "subject"),
@@ -78,19 +79,19 @@ def _by_scenario(score: Score) -> dict[int, float]:
 
 def _examples(results: Results, run: Run) -> dict[str, Key]:
     predicted = results.stages[run.final_stage]
-    errors = {key: metric.rmse(predicted[key][1], true).mean() for key, (_, true) in results.truth.items()}
+    errors = {key: metrics.rmse(predicted[key][1], true).mean() for key, (_, true) in results.truth.items()}
     order = sorted(errors, key=errors.__getitem__)
     picks = {"Best": order[0], "Median": order[len(order) // 2], "Worst": order[-1]}
     return {f"{title}, RMSE {errors[key]:.2f}": key for title, key in picks.items()}
 
 
-def _losses(run: Run, outcomes: Mapping[FoldId, Outcome]) -> dict[int, list[np.ndarray]]:
+def _losses(run: Run, outcomes: Mapping[str, Outcome]) -> dict[int, list[np.ndarray]]:
     losses: dict[int, list[np.ndarray]] = {}
-    for fold_id, outcome in outcomes.items():
-        for path in (run.log_path(fold_id, member) for member in range(len(outcome.held))):
+    for task, outcome in outcomes.items():
+        for path in (run.folder / task / f"member_{member}.jsonl" for member in range(len(outcome.held))):
             try:
                 steps = [json.loads(line)["loss"] for line in path.read_bytes().splitlines()] if path.exists() else []
             except (ValueError, KeyError) as error:
                 raise EpicError(f"{path} is damaged ({error!r}). Delete it to leave its curve out.") from None
-            losses.setdefault(fold_id.scenario, []).extend([np.array(steps)] if steps else [])
+            losses.setdefault(int(task[9]), []).extend([np.array(steps)] if steps else [])
     return losses

@@ -12,7 +12,6 @@ from epic_kit.core.constants import SENSORS
 from epic_kit.core.errors import EpicError
 from epic_kit.core.files import digest
 from epic_kit.core.progress import log
-from epic_kit.core.series import Series
 from epic_kit.core.trials import Targets
 from epic_kit.io.health import Health, listed, unit_faults
 from epic_kit.io.inputs import Loaded, RecordedTrial, gaps_of
@@ -112,7 +111,11 @@ class Study:
         sensors = tuple(name for name in SENSORS if name in present and not ready_alone)
         columns = [*sensors, *(name for name in needed if name not in SENSORS)]
         names = track_names(columns, extractors) if inputs == "tracks" else tuple(columns)
-        trials = self._trials([(source, _with_columns(each, names)) for source, each in loaded], showings, findings)
+        trials = self._trials(
+            [(source, replace(each, inputs=each.inputs.with_columns(names))) for source, each in loaded],
+            showings,
+            findings,
+        )
         findings.faults += unit_faults(
             ((f"subject {trial.subject}", trial.about) for trial in trials),
             ((trial.about.source, trial.about) for trial in trials),
@@ -185,17 +188,6 @@ class Study:
 def study_file(data: Path | str) -> bool:
     """Whether `--data` names a study file rather than a folder."""
     return Path(data).is_file() or (Path(data).suffix.lower() == ".toml" and not Path(data).is_dir())
-
-
-def _with_columns(recording: Loaded, names: tuple[str, ...]) -> Loaded:
-    """The recording with the study's columns, of which those that it lacks are gaps."""
-    own = recording.inputs
-    if own.names == names:
-        return recording
-    values = np.full((len(own), len(names)), np.nan, np.float32)
-    for name in set(names) & set(own.names):
-        values[:, names.index(name)] = own[name]
-    return replace(recording, inputs=Series(own.start_ms, own.rate_hz, names, values))
 
 
 def _gaps(trial: RecordedTrial, columns: Sequence[str], inputs: Inputs) -> dict[str, float]:

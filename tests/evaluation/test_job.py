@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from epic_kit.models.loop import Trainer
 from safetensors.numpy import load_file
 
 import epic_kit
 from epic_kit import EpicError
 from epic_kit.evaluation.run import Run
-from epic_kit.models.loop import Trainer
 
 FOLD_0, FOLD_1 = "scenario_4/fold_0", "scenario_4/fold_1"
 

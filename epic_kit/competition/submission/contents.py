@@ -10,8 +10,8 @@ import numpy as np
 
 from epic_kit.competition.layout import FoldId, is_clutter
 from epic_kit.competition.submission.archive import RESULTS, Archive, Key, open_archive, template_path
-from epic_kit.competition.submission.metric import TIME_TOLERANCE_MS
 from epic_kit.core.constants import DIMENSIONS
+from epic_kit.core.metrics import TIME_TOLERANCE_MS
 from epic_kit.io.annotations import off_scale
 from epic_kit.io.header import TIME, FileFault
 from epic_kit.io.table import Table, read_tables

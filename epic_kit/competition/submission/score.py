@@ -14,6 +14,7 @@ from epic_kit.competition.submission import frames, metric
 from epic_kit.competition.submission.archive import template_path
 from epic_kit.competition.submission.contents import read_contents
 from epic_kit.competition.submission.references import Ratings, read_labels
+from epic_kit.core import metrics
 from epic_kit.core.constants import DIMENSIONS, NEUTRAL
 from epic_kit.core.errors import EpicError
 from epic_kit.core.progress import log
@@ -142,10 +143,10 @@ def score_predictions(predictions: Ratings, labels: Ratings) -> Score:
         if key not in predictions:
             raise EpicError(f"There is no prediction for {template_path(*key)}.")
         predicted_ms, predicted = (np.asarray(part, float) for part in predictions[key])
-        if predicted.shape != true.shape or np.abs(predicted_ms - time_ms).max() > metric.TIME_TOLERANCE_MS:
+        if predicted.shape != true.shape or np.abs(predicted_ms - time_ms).max() > metrics.TIME_TOLERANCE_MS:
             raise EpicError(f"The prediction for {template_path(*key)} has other times than its labels.")
         with np.errstate(over="ignore", invalid="ignore"):
-            scores = metric.rmse(predicted, true), metric.ccc(predicted, true), metric.rmse(NEUTRAL, true)
+            scores = metrics.rmse(predicted, true), metrics.ccc(predicted, true), metrics.rmse(NEUTRAL, true)
         if not np.isfinite(scores).all():
             raise EpicError(f"The prediction for {template_path(*key)} has no finite error.")
         ids = (fold_id.scenario, np.nan if fold_id.fold is None else fold_id.fold, name, *(parse_name(name) or ()))

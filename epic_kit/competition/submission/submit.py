@@ -4,10 +4,11 @@ import io
 import json
 import re
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import polars as pl
@@ -16,14 +17,28 @@ from epic_kit.competition.layout import FoldId
 from epic_kit.competition.submission.archive import submission_name, template_path
 from epic_kit.competition.submission.check import check_contents
 from epic_kit.competition.submission.references import Ratings
-from epic_kit.core.constants import DEFAULT_RUN, DEFAULT_SUBMISSIONS, DEFAULT_TEAM, DIMENSIONS, Ablation
+from epic_kit.core.constants import (
+    DEFAULT_RUN,
+    DEFAULT_SUBMISSIONS,
+    DEFAULT_TEAM,
+    DIMENSIONS,
+    Ablation,
+    BackendName,
+    Device,
+)
 from epic_kit.core.errors import EpicError
 from epic_kit.core.files import atomic
+from epic_kit.evaluation.results import final_traces
 from epic_kit.evaluation.run import Run
-from epic_kit.models.evidence import COHORT_NOTE, Stage
+from epic_kit.models.learners import TRANSFORMER, Compute
+from epic_kit.models.predictions import Stage
 
 OFFICIAL_FOLDS = {1: 1, 2: 5, 3: 4, 4: 2}
 DECIMALS = 4
+COHORT_NOTE = (
+    "The cohort pools the unlabelled test physiology of everyone who watched a video, as the competition's rules "
+    "allow. Training with --no-cohort does without."
+)
 ABLATIONS: dict[Ablation, str] = {
     "physiology": "the test physiology was replaced by N(0, 1) noise",
     "anchor": "the prediction comes from physiology alone, without anchor or cohort",
@@ -47,46 +62,57 @@ def submit(
     attempt: int | None = None,
     ablate: Ablation | None = None,
     data: Path | str | None = None,
+    model: Any = None,
+    extractors: Sequence[Any] = (),
+    device: Device = "auto",
+    backend: BackendName = "auto",
 ) -> Submission:
     """Write and check `out/EPiC23_<team>_Attempt_<n>.zip`; by default the next attempt. Nothing is overwritten.
 
-    Only `ablate="physiology"` reads the data again: from `data`, or from where training found it.
+    An ablation is no entry, and is named `Ablation_<ablate>_<n>.zip`. Only `ablate="physiology"` reads the data again,
+    from `data` or from where training found it, and runs the members, for which it takes the arguments after `data`.
     """
     if ablate not in (None, *get_args(Ablation)):
         raise EpicError(f"Unknown ablation {ablate!r}; choose from {', '.join(get_args(Ablation))}.")
-    path = Path(out) / submission_name(team, _next_attempt(Path(out), team) if attempt is None else attempt)
+    submission_name(team, attempt or 0)  # refuses a bad team or number
+    prefix = f"Ablation_{ablate}_" if ablate else submission_name(team, 0).removesuffix("0.zip")
+    path = Path(out) / f"{prefix}{_next_number(Path(out), prefix) if attempt is None else attempt}.zip"
     _require_new(path)
-    run = Run.open(Path(run_dir))
-    outcomes = run.outcomes()
+    run = Run.open(run_dir)
+    if run.is_study:
+        raise EpicError(f"The run in {run.folder} is of a study, which has no zip. `epic report` shows its results.")
     if ablate == "physiology":
-        from epic_kit.competition.ablation import with_noise
+        from epic_kit.competition.noise import with_noise
 
-        outcomes = with_noise(run, outcomes, Path(data) if data else None)
+        outcomes = with_noise(run, Path(data) if data else None, model, extractors, Compute(device, backend))
+    else:
+        outcomes = run.outcomes()
     stage: Stage = run.final_stage
     if ablate == "anchor":
         stage = "physiology"
     elif ablate == "cohort" and stage == "cohort":
         stage = "network"
+    folds = {FoldId.parse(task): outcome for task, outcome in outcomes.items()}
     ratings = {
         (fold_id, name): trace
-        for fold_id, outcome in outcomes.items()
-        for name, trace in outcome.test_traces(outcome.test.predict(stage, outcome.weights)).items()
+        for fold_id, outcome in folds.items()
+        for name, trace in final_traces(run, outcome, stage).items()
     }
     notes = [f"This is an ablation: {ABLATIONS[ablate]}."] if ablate else []
-    notes += [COHORT_NOTE] * (stage == "cohort") + _coverage(list(outcomes))
+    notes += ([COHORT_NOTE] if stage == "cohort" else []) + _coverage(list(folds))
 
     with atomic(path) as scratch:
         with zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            for name, content in (_describe(run, list(outcomes), team, ablate, notes) | _tables(ratings)).items():
+            for name, content in (_describe(run, list(folds), team, ablate, notes) | _tables(ratings)).items():
                 archive.writestr(name, content)
         if faults := check_contents(scratch, {key: time_ms for key, (time_ms, _) in ratings.items()}).faults:
             raise EpicError("\n".join([f"{path} failed its check, and was not written:", *faults[:10]]))
         _require_new(path)
-    return Submission(path, len(ratings), [fold_id.path for fold_id in outcomes], notes)
+    return Submission(path, len(ratings), list(outcomes), notes)
 
 
-def _next_attempt(out: Path, team: str) -> int:
-    pattern = re.compile(rf"EPiC23_{re.escape(team)}_Attempt_([0-9]+)\.zip", re.IGNORECASE)
+def _next_number(out: Path, prefix: str) -> int:
+    pattern = re.compile(rf"{re.escape(prefix)}([0-9]+)\.zip", re.IGNORECASE)
     return 1 + max((int(match[1]) for path in out.glob("*") if (match := pattern.fullmatch(path.name))), default=0)
 
 
@@ -128,22 +154,33 @@ def _describe(run: Run, folds: list[FoldId], team: str, ablate: str | None, note
     """What the competition asks for beside the results: settings, dependencies and a description."""
     versions = dict(run.versions)
     python, own = versions.pop("python"), versions.pop("epic-kit")
-    commands = [f"epic train --config settings.toml --data DATA {selection}" for selection in _selections(folds)] + [
-        f'epic submit --team "{team}"' + (f" --ablate {ablate}" if ablate else "")
+    named = [learner.built_in or f"FILE.py:{learner.name}" for learner in run.learners]
+    models = "" if named == list(run.settings.model) else "".join(f" --model {name}" for name in named)
+    commands = [f"epic train --config settings.toml --data DATA {each}{models}" for each in _selections(folds)]
+    configs = {"settings.toml": run.stored_settings}
+    if run.blend_of:
+        configs |= {f"settings_{x.name}.toml": x.settings.model_dump() for x in run.learners}
+        commands = [
+            f"epic train --config settings_{x.name}.toml --data DATA {each} --model {name} --run-dir {x.name}"
+            for x, name in zip(run.learners, named, strict=True)
+            for each in _selections(folds)
+        ] + [f"epic blend {' '.join(run.settings.model)} --run-dir {DEFAULT_RUN.as_posix()}"]
+    commands.append(f'epic submit --team "{team}"' + (f" --ablate {ablate}" if ablate else ""))
+    kinds = [
+        "multi-scale Transformers (Vu et al. 2023)" if x.kind == TRANSFORMER else f"`{x.recipe}`" for x in run.learners
     ]
     readme = [
         f"# EPiC 2023 entry of {team}",
-        f"Made with epic-kit {own} on Python {python}: an ensemble of multi-scale Transformers (Vu et al. 2023), "
+        f"Made with epic-kit {own} on Python {python}: an ensemble of {' and '.join(dict.fromkeys(kinds))}, "
         f"preset `{run.settings.preset}`, reading {', '.join(run.settings.channels)}. Each fold's predictions "
         "depend only on that fold's training files and unlabelled test files.",
         *notes,
         f"To reproduce it, install epic-kit {own} and `requirements.txt`, and with the competition's data in DATA:",
         "\n".join(f"    {command}" for command in commands),
     ]
-    settings = run.settings.model_dump()
     texts = {
         "README.md": "\n\n".join(readme),
-        "settings.toml": "\n".join(f"{key} = {json.dumps(value)}" for key, value in settings.items()),
+        **{name: "\n".join(f"{k} = {json.dumps(v)}" for k, v in values.items()) for name, values in configs.items()},
         "requirements.txt": "\n".join(f"{name}=={version.partition('+')[0]}" for name, version in versions.items()),
     }
     return {name: f"{text}\n".encode() for name, text in texts.items()}

@@ -1,0 +1,153 @@
+"""A finished run's members, asked about new trials from physiology alone."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from epic_kit.core import metrics
+from epic_kit.core.clips import Clip
+from epic_kit.core.errors import EpicError
+from epic_kit.core.progress import log, progress
+from epic_kit.core.trials import Trial
+from epic_kit.evaluation import sample
+from epic_kit.evaluation.results import on_validation
+from epic_kit.evaluation.run import Run
+from epic_kit.models.compute import choose_compute
+from epic_kit.models.learners import Compute, Learner, choose_learners
+from epic_kit.models.predictions import DIRECT, MEAN
+from epic_kit.models.windows import presence
+from epic_kit.signals.extractor import Extractor
+from epic_kit.signals.scaling import as_clips
+from epic_kit.signals.tracks import ready_track
+
+
+class Ensemble:
+    def __init__(self, run: Run, own_model: Any, compute: Compute, columns: Sequence[str]) -> None:
+        """`own_model` is the user's own, given again. `columns` are the tracks or sensors that the run reads."""
+        self.run, self.outcomes = run, run.outcomes()
+        if run.mixed_inputs:
+            raise EpicError(
+                f"The run in {run.folder} blends runs that read different sensors or tracks, so it cannot predict "
+                f"anew. Use one of those: {', '.join(run.blend_of)}."
+            )
+        learners = _with_own(run, own_model)
+        compute, reason, stepped_down = choose_compute(learners, compute, columns)
+        if stepped_down:
+            log.warning("Back end: %s", reason)
+        self.models = {learner: learner.model(len(run.targets), compute) for learner in learners}
+        self._sampled = [task for task in self.outcomes if (run.folder / task / sample.FILE).exists()]
+
+    @property
+    def members(self) -> int:
+        return sum(len(outcome.held) for outcome in self.outcomes.values())
+
+    @property
+    def can_do_without(self) -> bool:
+        """Whether the run can tell what a prediction without some of its sensors is worth."""
+        return bool(self._sampled)
+
+    def predict(self, trials: Sequence[Trial]) -> tuple[list[Clip], list[np.ndarray], list[np.ndarray]]:
+        """The trials at the predicted times, and for each the members' mean rating and standard deviation."""
+        stride_s = min(learner.settings.stride_s for learner in self.models)
+        scaled = {
+            settings: as_clips(trials, self.run.targets, settings) for settings in {x.settings for x in self.models}
+        }
+        clips = {x: [clip.every(stride_s) for clip in scaled[x.settings]] for x in self.models}
+        ratings = []
+        with progress("Predicting", len(self.outcomes)) as advance:
+            for task, outcome in self.outcomes.items():
+                ratings += list(self._ratings(task, range(len(outcome.held)), clips, outcome.weights["physiology"]))
+                advance(1)
+        first = next(iter(clips.values()))
+        ends = np.cumsum([len(clip.time_ms) for clip in first[:-1]], dtype=int)
+        return first, np.split(np.mean(ratings, 0), ends), np.split(np.std(ratings, 0), ends)
+
+    def worth(self, missing: Collection[tuple[str, ...]]) -> tuple[float, float, list[str]]:
+        """From validation: the RMSE without the worst of these sets of tracks, the constant's, and both in words."""
+        results = on_validation(self.run, self.outcomes)
+        whole, constant = (results.mean(results.rmse(stage)) for stage in ("physiology", "constant"))
+        neutral = ", ".join(dict.fromkeys(f"{value:g}" for value in self.run.targets.neutral))
+        notes = [
+            f"These predictions have no anchor and no cohort. On the run's validation trials such predictions have an "
+            f"RMSE of {whole:.3f}; always answering {neutral} has {constant:.3f}. The spread is the members' "
+            "disagreement, not the error."
+        ]
+        if not (missing and self._sampled):
+            return whole, constant, notes
+        with_all = self._sampled_rmse(())
+        without = {tracks: whole + self._sampled_rmse(tracks) - with_all for tracks in sorted(missing)}
+        notes += [
+            f"Some recordings have no {', '.join(tracks)}. Without those, the RMSE in validation is {rmse:.3f}."
+            for tracks, rmse in without.items()
+        ]
+        return max(without.values()), constant, notes
+
+    def _sampled_rmse(self, hidden: Sequence[str]) -> float:
+        by_task = []
+        for task in self._sampled:
+            errors = []
+            for split, stored in sample.load(self.run.folder / task).items():
+                clips = [sample.without(clip, hidden) for clip in stored]
+                weights = self.outcomes[task].held_weights[split]["physiology"]
+                (rows,) = self._ratings(task, [split], dict.fromkeys(self.models, clips), weights)
+                parts = np.split(rows, np.cumsum([len(clip.time_ms) for clip in clips[:-1]], dtype=int))
+                errors += [
+                    metrics.rmse(own.mean(0) if clip.rated_once else own, self.run.targets.rated(clip.labels))
+                    for clip, own in zip(clips, parts, strict=True)
+                ]
+            by_task.append(np.mean(errors))
+        return float(np.mean(by_task))
+
+    def _ratings(
+        self, task: str, members: Sequence[int], clips: dict[Learner, list[Clip]], weights: dict[str, np.ndarray]
+    ) -> np.ndarray:
+        """[members, rows, targets] in the targets' own units."""
+        outcome, targets = self.outcomes[task], len(self.run.targets)
+        present = np.concatenate([presence(clip, self.run.settings) for clip in next(iter(clips.values()))])
+        total = np.zeros((len(members), len(present), targets)) + weights.get(MEAN, 0) * outcome.mean_rating
+        for learner, model in self.models.items():
+            if np.any(weight := weights[learner.name + DIRECT]):
+                paths = [learner.path(self.run.folder / task, member) for member in members]
+                outputs = np.stack(model.predict(paths, [clips[learner]] * len(paths)))
+                if learner.name in outcome.usual:
+                    outputs = outputs - outcome.usual[learner.name][list(members), None]
+                total += weight * outputs[..., :targets]
+        return self.run.targets.rated(present[:, None] * total)
+
+
+def _with_own(run: Run, own_model: Any) -> list[Learner]:
+    """The run's learners, with the user's own objects put back: by their names, or else in order."""
+    given = (
+        [each for each in choose_learners(own_model, run.settings) if not each.built_in]
+        if own_model is not None
+        else []
+    )
+    wanted = [learner for learner in run.learners if not learner.built_in]
+    found = {each.name: each for each in given if each.name in (learner.name for learner in wanted)}
+    for each in (each for each in given if each.name not in found):
+        if not (free := [x.name for x in wanted if x.kind == each.kind and x.name not in found]):
+            raise EpicError(f"The run has no model like {each.name}. It has {', '.join(run.settings.model)}.")
+        found[free[0]] = each
+    for learner in wanted:
+        if learner.name in found and found[learner.name].recipe != learner.recipe:
+            log.warning(
+                "The model %s is not quite the one that was trained, which was %s.", learner.name, learner.recipe
+            )
+    return [replace(x, own=found[x.name].own) if x.name in found else x for x in run.learners]
+
+
+def run_extractors(run: Run, given: Sequence[Extractor]) -> list[Extractor]:
+    """The extractors that made the run's tracks: a study's ready tracks, and those that the user gives again."""
+    own = {getattr(each, "name", None): each for each in ([given] if isinstance(given, Extractor) else given)}
+    extractors = []
+    for stored in run.extractors:
+        extractor = ready_track(stored["name"]) if stored["ready"] else own.get(stored["name"])
+        if extractor is None or list(extractor.tracks) != list(stored["tracks"]):
+            raise EpicError(
+                f"The run reads the tracks {', '.join(stored['tracks'])} of your extractor {stored['name']!r}, and a "
+                "run never runs code that it names. Give it again, from Python, with extractors=[...]."
+            )
+        extractors.append(extractor)
+    return extractors

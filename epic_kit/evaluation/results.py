@@ -1,0 +1,139 @@
+"""A run's predictions beside the truth, on its validation trials or its test trials, in the targets' own units."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from epic_kit.core import metrics
+from epic_kit.core.errors import EpicError
+from epic_kit.evaluation.outcome import Outcome, Traces
+from epic_kit.evaluation.run import Run
+from epic_kit.evaluation.task import group_of
+from epic_kit.models.predictions import BasePredictions, Stage
+
+Key = tuple[str, str]  # a task's id and a trial's name
+
+
+@dataclass(frozen=True)
+class Results:
+    """Trials laid end to end."""
+
+    tasks: np.ndarray  # [trials]
+    names: np.ndarray
+    subjects: np.ndarray
+    stimuli: np.ndarray
+    units: np.ndarray  # the subject or the stimulus, whichever the task holds out: an interval resamples these
+    starts: np.ndarray  # [trials] each one's first row
+    time_ms: np.ndarray  # [rows]
+    truth: np.ndarray  # [rows, targets]
+    stages: dict[Stage, np.ndarray]  # [rows, targets], for the run's stages and the control
+    spread: np.ndarray | None  # the members' standard deviation in the final stage; validation has one member only
+    pooled: bool  # whether all a group's trials count the same, as in a study, or all its tasks
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        return np.array([group_of(task) for task in self.tasks])
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """[trials]: each one's share of the mean."""
+        return metrics.shares(self.groups, self.groups if self.pooled else self.tasks)
+
+    @property
+    def keys(self) -> list[Key]:
+        return list(zip(self.tasks.tolist(), self.names.tolist(), strict=True))
+
+    def rmse(self, stage: Stage) -> np.ndarray:
+        """[trials, targets]"""
+        return metrics.rmse(self.stages[stage], self.truth, self.starts)
+
+    def ccc(self, stage: Stage) -> np.ndarray:
+        """[trials, targets], within each trial."""
+        return metrics.ccc(self.stages[stage], self.truth, self.starts)
+
+    def mean(self, values: np.ndarray, group: str | None = None) -> float:
+        """Of `values` [trials, targets], over one group of tasks or all."""
+        rows, share = self._within(group)
+        return float(share @ values[rows].mean(1))
+
+    def interval(self, values: np.ndarray, group: str | None = None) -> metrics.Interval:
+        """A 95% interval for `mean`."""
+        rows, share = self._within(group)
+        return metrics.interval(values[rows].mean(1), share, self.groups[rows], self.units[rows])
+
+    def traces(self, rows: np.ndarray) -> dict[Key, tuple[np.ndarray, np.ndarray]]:
+        """Each trial's times, and its part of `rows`."""
+        parts = (np.split(array, self.starts[1:]) for array in (self.time_ms, rows))
+        return dict(zip(self.keys, zip(*parts, strict=True), strict=True))
+
+    def _within(self, group: str | None) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.ones(len(self.groups), bool) if group is None else self.groups == group
+        return rows, self.shares[rows] / self.shares[rows].sum()
+
+
+def on_validation(run: Run, outcomes: Mapping[str, Outcome]) -> Results:
+    """Each trial is predicted by the members that did not see it, with weights fitted on the other splits."""
+    parts = []
+    for task, outcome in outcomes.items():
+        for held, weights in zip(outcome.held, outcome.held_weights, strict=True):
+            columns = [held.labels, *(held.predict(stage, weights) for stage in _stages(run))]
+            rows = held.by_trial(np.hstack([run.targets.rated(column) for column in columns]))
+            parts.append(
+                (task, held, {name: (times, rows[name]) for name, times in held.by_trial(held.time_ms).items()})
+            )
+    return _joined(run, outcomes, parts)
+
+
+def on_test(
+    run: Run, outcomes: Mapping[str, Outcome], labels: Mapping[Key, tuple[np.ndarray, np.ndarray]] | None = None
+) -> Results:
+    """On the test trials that `labels` has times and ratings for; by default on a study's own."""
+    if labels is None:
+        labels = {(task, n): (own.templates[n], own.truth[n]) for task, own in outcomes.items() for n in own.truth}
+    if unknown := [key for key in labels if key[0] in outcomes and key[1] not in outcomes[key[0]].templates]:
+        raise EpicError(f"The run in {run.folder} has no prediction for {'/'.join(unknown[0])}.")
+    parts = []
+    for task, outcome in outcomes.items():
+        test, weights, rated = outcome.test, outcome.weights, run.targets.rated
+        spread = np.std([rated(test.predict(run.final_stage, weights, member)) for member in range(test.members)], 0)
+        columns = [*(rated(test.predict(stage, weights)) for stage in _stages(run)), spread]
+        traces = {}
+        for name, (time_ms, rows) in outcome.test_traces(np.hstack(columns)).items():
+            if (task, name) in labels:
+                true_ms, true = labels[task, name]
+                if true_ms.shape != time_ms.shape or np.abs(true_ms - time_ms).max() > metrics.TIME_TOLERANCE_MS:
+                    raise EpicError(f"The prediction for {task}/{name} has other times than its labels.")
+                traces[name] = time_ms, np.hstack([true, rows])
+        parts.append((task, test, traces))
+    if not any(traces for *_, traces in parts):
+        raise EpicError(f"There are no labels for the test trials of the run in {run.folder}.")
+    return _joined(run, outcomes, parts)
+
+
+def final_traces(run: Run, outcome: Outcome, stage: Stage | None = None) -> Traces:
+    """What a run says about a task's test trials, by default in its final stage."""
+    return outcome.test_traces(run.targets.rated(outcome.test.predict(stage or run.final_stage, outcome.weights)))
+
+
+def _stages(run: Run) -> list[Stage]:
+    return [*run.stages, "control"]
+
+
+def _joined(run: Run, outcomes: Mapping[str, Outcome], parts: Sequence[tuple[str, BasePredictions, Traces]]) -> Results:
+    """Each trace's columns are the truth, the stages and perhaps the spread."""
+    ids: list[tuple[str, ...]] = []
+    traces: list[tuple[np.ndarray, np.ndarray]] = []
+    for task, trials, own in parts:
+        units = blend.units_of(trials) if (blend := outcomes[task].blend) else trials.subjects
+        known = zip(trials.names, trials.subjects, trials.stimuli, units, strict=True)
+        ids += [(task, *row) for row in known if row[0] in own]
+        traces += own.values()
+    time_ms, rows = (np.concatenate(part) for part in zip(*traces, strict=True))
+    truth, *columns = np.hsplit(rows, rows.shape[1] // len(run.targets))
+    stages = dict(zip(_stages(run), columns, strict=False))
+    starts = np.cumsum([0, *(len(times) for times, _ in traces[:-1])])
+    tasks, names, subjects, stimuli, units = np.transpose(ids)
+    spread = columns[-1] if len(columns) > len(stages) else None
+    return Results(tasks, names, subjects, stimuli, units, starts, time_ms, truth, stages, spread, run.is_study)

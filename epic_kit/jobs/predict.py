@@ -1,0 +1,173 @@
+"""`predict`: ratings for any recordings, from physiology alone."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from epic_kit.competition.layout import parse_name
+from epic_kit.core.constants import DEFAULT_RUN, LABEL_STEP_MS, SENSORS, BackendName, Device
+from epic_kit.core.errors import EpicError
+from epic_kit.core.files import output, require_writable
+from epic_kit.core.series import interpolate
+from epic_kit.core.trials import Trial
+from epic_kit.evaluation.ensemble import Ensemble, run_extractors
+from epic_kit.evaluation.run import Run
+from epic_kit.io.clock import regular_times
+from epic_kit.io.inputs import Loaded, try_inputs
+from epic_kit.io.options import Pairs, ReadOptions
+from epic_kit.io.recording import files_of
+from epic_kit.models.learners import Compute
+from epic_kit.signals.extractor import Extractor
+from epic_kit.signals.tracks import track_names
+
+
+class Frames(dict[Any, pd.DataFrame]):
+    """By a recording's path, as a Path or as text; a data frame's by its place among the recordings."""
+
+    def __missing__(self, key: Any) -> pd.DataFrame:
+        if isinstance(key, str) and Path(key) in self.keys():
+            return self[Path(key)]
+        raise KeyError(key)
+
+    def __contains__(self, key: Any) -> bool:
+        return super().__contains__(Path(key) if isinstance(key, str) else key)
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+
+@dataclass(frozen=True)
+class Prediction:
+    frames: Frames  # time, the targets, each target's `_sd`, and gap
+    members: int
+    validation_rmse: float  # of a prediction from physiology alone, with the sensors that these recordings have,
+    constant_rmse: float  # and of answering neutral, on the run's validation trials
+    notes: list[str]
+
+
+def predict(
+    files: Any,
+    run_dir: Path | str = DEFAULT_RUN,
+    out: Path | str | None = None,
+    *,
+    same_subject: bool = False,
+    model: Any = None,
+    extractors: Sequence[Extractor] = (),
+    sensors: Pairs = None,
+    units: Pairs = None,
+    rate_hz: float | None = None,
+    time_unit: str | None = None,
+    decimal: str | None = None,
+    device: Device = "auto",
+    backend: BackendName = "auto",
+    force: bool = False,
+) -> Prediction:
+    """Average the members of all the run's folds, at 20 Hz. With `out`, write a CSV file there for each recording.
+
+    `files` is a path or a data frame, or several. They are scaled by subject: by the id in `sub_<S>_vid_<V>.csv`, else
+    each alone, unless `same_subject`. A run never runs code that it names, so give its `model` and `extractors` again
+    if they are your own.
+    """
+    alone = isinstance(files, str | PathLike | pd.DataFrame) or not hasattr(files, "__iter__")
+    given = enumerate([files] if alone else files)
+    sources: dict[Any, Any] = dict(
+        (Path(each), Path(each)) if isinstance(each, str | PathLike) else (n, each) for n, each in given
+    )
+    if not sources:
+        raise EpicError("Name at least one recording to predict.")
+    inputs = [file for key in sources if out and isinstance(key, Path) and key.exists() for file in files_of(key)]
+    targets = _targets(list(sources), Path(out), inputs, force) if out else {}
+    run = Run.open(run_dir)
+    extractors = run_extractors(run, extractors)
+    needed = [name for each in extractors for name in each.sensors if name not in SENSORS]
+    columns = (*run.settings.channels, *needed)
+    names = track_names(columns, extractors) if run.settings.inputs == "tracks" else columns
+    ensemble = Ensemble(run, model, Compute(device, backend), names)
+
+    told = {"sensors": sensors, "units": units, "rate_hz": rate_hz, "time_unit": time_unit, "decimal": decimal}
+    wanted = {"channels": run.settings.channels, "columns": needed, "require": not ensemble.can_do_without}
+    recordings, notes = _read(run, sources, wanted, {key: value for key, value in told.items() if value}, extractors)
+    trials = []
+    for place, (key, recording) in enumerate(zip(sources, recordings, strict=True)):
+        about, series = recording.about, recording.inputs.with_columns(names)
+        if np.isnan(series.values).all():
+            raise EpicError(
+                f"{about.source}: every sensor that the run reads ({', '.join(columns)}) is missing, empty, stuck or "
+                "only noise, so there is nothing to predict from."
+            )
+        ids = parse_name(key.name) if isinstance(key, Path) else None
+        subject = "" if same_subject else str(ids[0]) if ids else f"recording {place}"
+        time_ms = regular_times(about.start_ms, about.end_ms, 1000 / LABEL_STEP_MS)
+        trials.append(Trial(subject, "", about.source, series, time_ms, None))
+
+    frames, (clips, mean, spread) = Frames(), ensemble.predict(trials)
+    for key, trial, clip, *parts in zip(sources, trials, clips, mean, spread, strict=True):
+        header = [*run.targets.names, *(f"{name}_sd" for name in run.targets.names)]
+        frames[key] = frame = pd.DataFrame(interpolate(np.hstack(parts), clip.time_ms, trial.time_ms), columns=header)
+        frame.insert(0, "time", trial.time_ms, allow_duplicates=True)
+        frame.insert(
+            frame.shape[1], "gap", np.isnan(trial.inputs.values).mean(1)[trial.inputs.step_at(trial.time_ms)], True
+        )
+    for key, target in targets.items():
+        with output(target, inputs, force) as scratch:
+            frames[key].round(4 + _more_decimals(run)).to_csv(scratch, index=False)
+
+    missing = {tuple(name for name in names if np.isnan(trial.inputs[name]).all()) for trial in trials}
+    rmse, constant, worth = ensemble.worth(missing - {()})
+    if run.settings.normalise and 1 in Counter(trial.subject for trial in trials).values():
+        worth.append(
+            "A subject's only recording is scaled by itself, which hides how it differs from that subject's usual "
+            "state: expect less than validation shows. Give several recordings of one person with --same-subject."
+        )
+    return Prediction(frames, ensemble.members, rmse, constant, worth + notes)
+
+
+def _read(
+    run: Run, sources: Mapping[Any, Any], wanted: dict[str, Any], told: dict[str, Any], extractors: Sequence[Extractor]
+) -> tuple[list[Loaded], list[str]]:
+    """Recordings are read as the run's study said its own are, where that fits them and the user says nothing else."""
+    borrowed = {key: value for key, value in run.reading.items() if key not in told}
+
+    def attempt(keys: Sequence[Any], options: dict[str, Any]) -> dict[Any, Any]:
+        labels = [f"data frame {key + 1}" if isinstance(key, int) else "" for key in keys]
+        how = ReadOptions.of(**wanted, **options)
+        return dict(
+            zip(
+                keys,
+                try_inputs([sources[key] for key in keys], run.settings.inputs, how, extractors, labels),
+                strict=True,
+            )
+        )
+
+    read, notes = attempt(list(sources), borrowed | told), []
+    if borrowed and (fitting := [key for key in read if isinstance(read[key], Loaded)]):
+        notes.append(
+            f"Read as the study's recordings were, with {', '.join(f'{k} = {v}' for k, v in borrowed.items())}."
+        )
+    if borrowed and (others := [key for key in read if key not in fitting]):
+        read |= attempt(others, told)
+    if faults := [str(result) for result in read.values() if not isinstance(result, Loaded)]:
+        raise EpicError("\n".join(faults))
+    return list(read.values()), notes
+
+
+def _more_decimals(run: Run) -> int:
+    """Than a nine-point scale needs."""
+    return max(0, int(np.ceil(-np.log10(run.targets.unit.min()))))
+
+
+def _targets(keys: Sequence[Path | int], out: Path, inputs: Sequence[Path], force: bool) -> dict[Path | int, Path]:
+    stems = {key: key.absolute().stem if isinstance(key, Path) else f"recording_{key + 1}" for key in keys}
+    name, count = Counter(stem.casefold() for stem in stems.values()).most_common(1)[0]
+    if count > 1:
+        raise EpicError(f"{count} recordings are named {name}, and their predictions would share one file in {out}.")
+    targets = {key: out / f"{stem}.csv" for key, stem in stems.items()}
+    for target in targets.values():
+        require_writable(target, inputs, force)
+    return targets

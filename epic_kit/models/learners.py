@@ -1,0 +1,223 @@
+"""Learners: the models that read one person's physiology. The built-in ones, and those that users bring."""
+
+import importlib.util
+import inspect
+import pkgutil
+import re
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+import cloudpickle
+import numpy as np
+
+from epic_kit.core.clips import Clip
+from epic_kit.core.constants import BackendName, Device
+from epic_kit.core.errors import EpicError
+from epic_kit.core.files import digest
+from epic_kit.core.settings import Settings
+
+TRANSFORMER, TRANSFORMER_RECIPE = "transformer", "the multi-scale Transformer"
+Kind = Literal["transformer", "module", "regressor"]
+
+
+# Each one's class and arguments. They are named and not imported, since a run that uses none should not wait for them.
+BUILT_IN: dict[str, tuple[str, dict[str, Any]]] = {
+    "ridge": ("sklearn.linear_model:Ridge", {"alpha": 2000}),
+    "trees": (
+        "sklearn.ensemble:ExtraTreesRegressor",
+        {"n_estimators": 30, "min_samples_leaf": 15, "max_features": 0.3},
+    ),
+    "boosting": (
+        "sklearn.ensemble:HistGradientBoostingRegressor",
+        {"max_iter": 30, "max_depth": 3, "min_samples_leaf": 50, "max_features": 0.3, "max_bins": 31},
+    ),
+    "lstm": ("epic_kit.models.modules:Lstm", {"width": 32, "steps": 16}),
+}
+
+
+@dataclass(frozen=True)
+class Examples:
+    """What a member learns from: each trial gives about as many labels, since each counts the same in the metric."""
+
+    clips: list[Clip]
+    targets: np.ndarray  # [labels of all the clips, outputs]
+
+
+@dataclass(frozen=True)
+class Member:
+    """One copy of a learner, to be trained on one split of one task."""
+
+    name: str
+    seed: int
+    path: Path
+    examples: Callable[[], Examples]
+
+
+class Model(Protocol):
+    """The seam between the toolkit and a kind of learner."""
+
+    def fit(self, members: Sequence[Member]) -> None:
+        """Train the members that are not at their `path` yet, and save them there."""
+
+    def predict(self, paths: Sequence[Path], wanted: Sequence[Sequence[Clip]]) -> list[np.ndarray]:
+        """Each saved member's outputs [labels, outputs] on its own clips."""
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Where and how networks run. None of it decides a prediction, beyond rounding."""
+
+    device: Device = "auto"
+    backend: BackendName = "auto"
+    members_at_once: int | None = None
+    tensorboard: bool = False
+
+
+@dataclass(frozen=True)
+class Learner:
+    """A learner as a run records it."""
+
+    name: str
+    kind: Kind
+    recipe: str  # tells it from others of its name; it is only ever compared and shown
+    built_in: str  # the name that it has here; empty for a user's own
+    settings: Settings
+    own: Any = field(default=None, compare=False)  # a user's object or FILE.py:OBJECT, which a run never stores
+
+    @property
+    def outputs_per_target(self) -> int:
+        """The rating itself and, with anchors, its residual from the anchor."""
+        return 2 if self.settings.anchor else 1
+
+    def path(self, folder: Path, member: int) -> Path:
+        prefix = "" if self.name == TRANSFORMER else f"{self.name}_"
+        return folder / f"{prefix}member_{member}.{'skops' if self.kind == 'regressor' else 'safetensors'}"
+
+    def model(self, targets: int, compute: Compute) -> Model:
+        outputs = targets * self.outputs_per_target
+        if self.kind == "transformer":
+            from epic_kit.models.neural import Transformer
+
+            return Transformer(self.settings, outputs, compute)
+        prototype = _resolve(self.own)
+        if self.built_in in BUILT_IN:
+            name, arguments = BUILT_IN[self.built_in]
+            prototype = partial(pkgutil.resolve_name(name), **arguments)
+            prototype = prototype() if self.kind == "regressor" else prototype
+        if self.kind == "regressor":
+            from epic_kit.models.regressors import Regressor
+
+            return Regressor(self.name, prototype, self.settings)
+        if prototype is None:
+            raise needs_model(self.name)
+        from epic_kit.models.modules import Module
+
+        return Module(self.name, prototype, self.settings, outputs, compute)
+
+
+def needs_model(name: str) -> EpicError:
+    return EpicError(
+        f"The run's model {name} is made of code that is not epic-kit's, and opening a run never runs code that it "
+        "names. Give the model again, with --model FILE.py:OBJECT or model=."
+    )
+
+
+def choose_learners(model: Any, settings: Settings) -> list[Learner]:
+    """The learners for `model`: a name, FILE.py:OBJECT, an object, or a list of them. None means `settings.model`."""
+    choices = settings.model if model is None else model if isinstance(model, list | tuple) else [model]
+    if not choices:
+        raise EpicError("Name at least one model.")
+    learners: list[Learner] = []
+    for choice in choices:
+        learner = _learner(str(choice) if isinstance(choice, Path) else choice, settings)
+        if learner.built_in and learner in learners:
+            raise EpicError(f"The model {learner.name} is named twice.")
+        taken = [other.name for other in learners] + [TRANSFORMER] * (learner.kind != "transformer")
+        learners.append(replace(learner, name=free_name(learner.name, taken)))
+    named = settings.model_copy(update={"model": tuple(learner.name for learner in learners)})
+    return [replace(learner, settings=named) for learner in learners]
+
+
+def free_name(name: str, taken: Sequence[str]) -> str:
+    """`name`, or `name_2` and so on, such that no file system takes it for one of the others."""
+    names = (name if number == 1 else f"{name}_{number}" for number in range(1, len(taken) + 2))
+    return next(each for each in names if each.casefold() not in map(str.casefold, taken))
+
+
+def _learner(choice: Any, settings: Settings) -> Learner:
+    if isinstance(choice, str) and ":" not in choice:
+        if choice == TRANSFORMER:
+            return Learner(choice, "transformer", TRANSFORMER_RECIPE, choice, settings)
+        if choice not in BUILT_IN:
+            raise EpicError(
+                f"Unknown model {choice!r}; choose from {', '.join([TRANSFORMER, *BUILT_IN])}, or give your own as "
+                "FILE.py:OBJECT."
+            )
+        name, arguments = BUILT_IN[choice]
+        recipe = f"{name.partition(':')[2]}({', '.join(f'{key}={value}' for key, value in arguments.items())})"
+        return Learner(choice, "regressor" if name.startswith("sklearn") else "module", recipe, choice, settings)
+    if isinstance(choice, str):
+        file, _, name = choice.rpartition(":")
+        choice = f"{Path(file).absolute()}:{name}"
+    else:
+        name = getattr(getattr(choice, "func", choice), "__name__", type(choice).__name__)
+        module = inspect.getmodule(getattr(choice, "func", choice))
+        if module and module.__name__ in sys.modules and "-packages" not in str(getattr(module, "__file__", "")):
+            cloudpickle.register_pickle_by_value(module)  # a worker may not find it, or may hold an earlier version
+    return Learner(re.sub(r"\W", "", name) or "model", *_describe(_resolve(choice), name), "", settings, choice)
+
+
+def _describe(prototype: Any, name: str) -> tuple[Kind, str]:
+    kind: Kind = "regressor" if hasattr(prototype, "fit") and hasattr(prototype, "predict") else "module"
+    if kind == "module" and (
+        not callable(prototype) or (hasattr(prototype, "state_dict") and not inspect.isclass(prototype))
+    ):
+        raise EpicError(
+            f"The model {name} must be a scikit-learn regressor, or a class or function that makes an nn.Module from "
+            "(inputs, outputs). For a network, give the class and not an instance: each member needs one of its own."
+        )
+    abridges = "N_CHAR_MAX" in inspect.signature(type(prototype).__repr__).parameters  # as scikit-learn's does
+    text = prototype.__repr__(sys.maxsize) if abridges else repr(prototype)
+    text = " ".join(re.sub(r" at 0x[0-9a-fA-F]+|\b(__main__|epic_model_\w+)\.", "", text).split())
+    code = getattr(prototype, "func", prototype)
+    code = code if inspect.isclass(code) or inspect.isfunction(code) else type(code)
+    try:
+        if "-packages" not in inspect.getfile(code):
+            text += f", source {digest(inspect.getsource(code).encode())[:12]}"
+    except (OSError, TypeError):  # typed at a prompt
+        pass
+    return kind, text
+
+
+def _resolve(own: Any) -> Any:
+    if isinstance(own, str):
+        file, _, name = own.rpartition(":")
+        if not Path(file).is_file():
+            raise EpicError(f"The model's file {file} does not exist. Name a model as FILE.py:OBJECT.")
+        if (own := getattr(_imported(Path(file), Path(file).read_bytes()), name, None)) is None:
+            raise EpicError(f"{file} defines no {name!r}.")
+    if inspect.isclass(own) and hasattr(own, "fit"):
+        try:
+            return own()
+        except TypeError as error:
+            raise EpicError(f"Give an instance of {own.__name__}, which needs arguments: {error}") from error
+    return own
+
+
+@cache
+def _imported(file: Path, content: bytes) -> Any:
+    """Run a user's file once for each `content` that it has. It can import the files beside it."""
+    name = "epic_model_" + re.sub(r"\W", "_", file.stem)
+    if not (spec := importlib.util.spec_from_file_location(name, file)):
+        raise EpicError(f"{file} is not a Python file. Name a model as FILE.py:OBJECT.")
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    sys.path.append(str(file.parent))
+    try:
+        exec(compile(content, file, "exec"), vars(module))
+    except Exception as error:
+        raise EpicError(f"{file} failed as it was imported: {type(error).__name__}: {error}") from error
+    return module
