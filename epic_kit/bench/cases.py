@@ -47,7 +47,7 @@ _NARROW = {"mlp_width": 48, "head_width": 8}
 CASES = {
     case.name: case
     for case in (
-        Case("default", Settings(), members=50, inputs=14, outputs=4),
+        Case("default", Settings(), Settings().members, inputs=27, outputs=4),  # one task, on all eight sensors
         Case(
             "64-tokens",
             _settings(window=256, patch=4, width=64, heads=4, layers=4, mlp_width=256, head_width=64, batch=64),

@@ -7,6 +7,7 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
+import epic_kit
 from epic_kernels import accuracy, regimes
 from epic_kernels.problems import Problems
 from epic_kit import bench
@@ -84,6 +85,11 @@ def test_a_run_that_checked_nothing_fails(monkeypatch):
     nothing = bench.Benchmark(None, "float16", {}, {}, [], [], ["pool in paper"])
     monkeypatch.setattr(bench, "bench_kernels", lambda *_: nothing)
     assert "Every check ran out of memory" in str(CliRunner().invoke(command.app).exception) and not nothing.passed
+
+
+def test_the_default_case_has_the_windows_of_a_default_run(simulated):
+    case, task = CASES["default"], epic_kit.windows(simulated / "data", scenario=4, fold=0)
+    assert task.windows.shape[1:] == (case.settings.window, case.inputs)
 
 
 def test_compact_is_another_name_for_64_tokens():

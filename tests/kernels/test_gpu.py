@@ -10,7 +10,7 @@ from epic_kit.core.settings import Settings
 DEFAULT = Settings()
 PRESET_SHAPES = [
     ("pool_attention", (4, 64, 256, 16, 4, 64, 4)),
-    ("pool_attention", (4, DEFAULT.batch, DEFAULT.window, 14, DEFAULT.patch, DEFAULT.width, DEFAULT.heads)),
+    ("pool_attention", (4, DEFAULT.batch, DEFAULT.window, 27, DEFAULT.patch, DEFAULT.width, DEFAULT.heads)),
     ("pool_attention", (1, 2, 2048, 8, 1, 1024, 4)),
     ("attention_block", (4, 64, (64, 32, 16), 128, 4)),
     ("attention_block", (1, 256, (8,), 2048, 4, True)),
