@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import epic_kit
@@ -14,10 +15,14 @@ ROOT = Path(__file__).parent.parent
 
 @pytest.fixture(scope="session", autouse=True)
 def isolated_environment(tmp_path_factory):
-    """Keep tests away from the user's cache and data, and let subprocesses import this checkout."""
+    """Keep tests away from the user's cache and data, and let subprocesses import this checkout.
+
+    Work stays in the tests' own process, where it can be patched, unless a test sets EPIC_WORKERS itself.
+    """
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EPIC_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT), str(ROOT / "kernels")]))
+        patch.setenv("EPIC_WORKERS", "1")
         patch.delenv("EPIC_DATA", raising=False)
         yield
 
@@ -55,7 +60,8 @@ def simulated(tmp_path_factory, isolated_environment):
 @pytest.fixture(scope="session")
 def quick():
     """Settings that train in a moment."""
-    return {"steps": 6, "batch": 8, "width": 8, "mlp_width": 8, "layers": 1, "members": 2, "stride_s": 5}
+    network = {"steps": 6, "batch": 8, "width": 8, "mlp_width": 8, "layers": 1}
+    return network | {"model": "transformer,ridge", "members": 2, "examples": 256, "stride_s": 5}
 
 
 @pytest.fixture(scope="session")
@@ -78,10 +84,28 @@ def own_data(simulated, tmp_path):
 
 @pytest.fixture(scope="session")
 def predictions():
-    """A run's final test predictions [rows, 2], by fold."""
+    """A run's final test predictions [rows, targets] on the standard scale, by task."""
 
     def read(run_dir):
         run = Run.open(run_dir)
-        return {str(fold): out.test.predict(run.final_stage, out.weights) for fold, out in run.outcomes().items()}
+        return {task: out.test.predict(run.final_stage, out.weights) for task, out in run.outcomes().items()}
 
     return read
+
+
+@pytest.fixture(scope="session")
+def assert_same():
+    """Hold a run's tasks to another's: every source's test predictions, whatever its weight, and the final ones."""
+
+    def compare(run_dir, expected_dir, *tasks, atol=0):
+        run, expected = Run.open(run_dir), Run.open(expected_dir)
+        for task in tasks or run.outcomes():
+            found, wanted = (
+                out.test.values | {"final": out.test.predict(run.final_stage, out.weights)}
+                for out in (run.outcome(task), expected.outcome(task))
+            )
+            assert found.keys() == wanted.keys()
+            for name, values in found.items():
+                np.testing.assert_allclose(values, wanted[name], rtol=0, atol=atol, equal_nan=False, err_msg=name)
+
+    return compare

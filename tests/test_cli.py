@@ -11,7 +11,7 @@ import torch
 def test_train_and_submit_need_no_options(epic, own_data, quick_options, tmp_path):
     trained = epic("train", "--scenario", "all", *quick_options, cwd=tmp_path)
     assert "Back end: " in trained.stderr
-    assert all(text in trained.stdout for text in ("Anchor alone", "With cohort", "unlabelled test physiology"))
+    assert all(text in trained.stdout for text in ("Anchor alone", "With cohort", "Next: epic submit"))
     assert "\x1b" not in trained.stdout + trained.stderr
     assert "covers only scenario 4" in epic("submit", cwd=tmp_path).stdout
     assert "valid, 40 files" in epic("check", "submissions/EPiC23_epic-kit_Attempt_1.zip", cwd=tmp_path).stdout

@@ -24,8 +24,8 @@ def test_any_length_gets_20_hz_ratings_and_their_spread(trained, recordings, tmp
     assert written[["valence", "arousal"]].stack().between(0.5, 9.5).all()
     assert (result.frames[path].valence_sd > 0).all()
     assert result.members == 24
-    assert f"{result.validation_rmse:.3f}" in result.notes[0]
-    assert "only recording" in result.notes[1]
+    assert f"{result.validation_rmse:.3f}" in " ".join(result.notes)
+    assert "only recording" in result.notes[-1]
 
 
 def test_one_subjects_files_are_scaled_together(trained, recordings, tmp_path):
@@ -44,7 +44,7 @@ def test_one_subjects_files_are_scaled_together(trained, recordings, tmp_path):
 
 def test_it_overwrites_only_its_own_files(trained, recordings, tmp_path):
     path = shutil.copy(recordings[0], tmp_path / "mine.csv")
-    with pytest.raises(EpicError, match="not an earlier prediction"):
+    with pytest.raises(EpicError, match="is an input"):
         epic_kit.predict(path, trained, tmp_path)
     assert path.read_bytes() == recordings[0].read_bytes()
     with pytest.raises(EpicError, match="2 recordings are named mine"):
@@ -53,10 +53,12 @@ def test_it_overwrites_only_its_own_files(trained, recordings, tmp_path):
         epic_kit.predict(path, trained, tmp_path / "out")
 
 
-def test_a_missing_sensor_is_named(trained, recordings, tmp_path):
-    pd.read_csv(recordings[0]).drop(columns="rsp").to_csv(tmp_path / "mine.csv", index=False)
-    with pytest.raises(EpicError, match=r"mine\.csv.*rsp"):
-        epic_kit.predict(tmp_path / "mine.csv", trained)
+def test_a_missing_sensor_is_named_with_what_it_costs(trained, recordings):
+    frame = pd.read_csv(recordings[0])
+    whole, partial = (epic_kit.predict(each, trained) for each in (frame, frame[["time", "skt"]]))
+    assert partial.validation_rmse > whole.validation_rmse
+    assert f"Without those, the RMSE in validation is {partial.validation_rmse:.3f}" in partial.notes[1]
+    assert "heart_rate" in partial.notes[1]
 
 
 def test_a_recording_without_any_signal_is_refused(trained, recordings, tmp_path):

@@ -9,23 +9,24 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import epic_kit
 from epic_kit import EpicError
 from epic_kit.evaluation.run import exclusive
-from epic_kit.models import loop
+from epic_kit.models import neural
+from epic_kit.signals import TRACKS_VERSION
 
 FOLD_0, FOLD_1 = "scenario_4/fold_0", "scenario_4/fold_1"
+LONGER = {"model": "transformer", "steps": 60}
 
 # The command, with a checkpoint after every stretch, sending itself a signal when it is about to rename a file.
 STOPPING = """
 import os, pathlib, sys
 from epic_kit.cli import main
-from epic_kit.models import loop
+from epic_kit.models import neural
 
-loop.STRETCH, loop.CHECKPOINT_S, loop.CHECKPOINT_SHARE = 25, 0, float("inf")
+neural.STRETCH, neural.CHECKPOINT_S, neural.CHECKPOINT_SHARE = 25, 0, float("inf")
 replace, (suffix, number) = pathlib.Path.replace, os.environ["STOP"].split()
 
 def stopping(path, target):
@@ -42,13 +43,6 @@ def stamps(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*.safetensors")}
 
 
-def assert_same(predictions, run_dir, expected_dir):
-    found, expected = predictions(run_dir), predictions(expected_dir)
-    assert {FOLD_0, FOLD_1} <= found.keys()
-    for fold, values in found.items():
-        np.testing.assert_array_equal(values, expected[fold])
-
-
 @pytest.fixture
 def run_dir(trained, tmp_path):
     """Scenario 4 of the finished run, moved."""
@@ -59,16 +53,15 @@ def run_dir(trained, tmp_path):
 @pytest.fixture(scope="module")
 def unbroken(simulated, quick, tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
-    return epic_kit.train(simulated / "data", folder, scenario=4, settings=quick | {"steps": 60}).run_dir
+    return epic_kit.train(simulated / "data", folder, scenario=4, settings=quick | LONGER).run_dir
 
 
-def test_adding_a_scenario_keeps_the_finished_folds(simulated, quick, run_dir, trained, predictions):
+def test_adding_a_scenario_keeps_the_finished_folds(simulated, quick, run_dir, trained, assert_same):
     before = stamps(run_dir)
     epic_kit.train(simulated / "data", run_dir, scenario=4, settings=quick)
     epic_kit.train(simulated / "data", run_dir, scenario=1, settings=quick)
     assert before.items() < stamps(run_dir).items()
-    assert "scenario_1" in predictions(run_dir)
-    assert_same(predictions, run_dir, trained)
+    assert_same(run_dir, trained, "scenario_1", FOLD_0, FOLD_1)
 
 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"channels": "gsr"}, {"cohort": False}])
@@ -91,9 +84,9 @@ def test_other_data_is_refused_even_for_a_new_scenario(simulated, own_data, quic
     assert not (run_dir / "scenario_1").exists()
 
 
-def test_a_second_process_is_refused(epic, simulated, run_dir):
-    with exclusive(run_dir):
-        assert "Another process" in epic("train", "--data", simulated / "data", "--run-dir", run_dir, status=1).stderr
+def test_a_second_job_is_refused(simulated, quick, run_dir):
+    with exclusive(run_dir), pytest.raises(EpicError, match="Another process"):
+        epic_kit.train(simulated / "data", run_dir, scenario=4, settings=quick)
 
 
 def test_other_folders_are_left_alone(own_data, quick, tmp_path):
@@ -113,7 +106,7 @@ def test_other_folders_are_left_alone(own_data, quick, tmp_path):
 @pytest.mark.parametrize(
     "harm", [lambda old: old[:-9], lambda old: old[:-1] + bytes([old[-1] ^ 1])], ids=["cut", "flip"]
 )
-def test_a_damaged_file_is_named_and_made_again(simulated, quick, run_dir, trained, predictions, name, harm):
+def test_a_damaged_file_is_named_and_made_again(simulated, quick, run_dir, trained, assert_same, name, harm):
     path = run_dir / FOLD_1 / name
     path.write_bytes(harm(path.read_bytes()))
     with pytest.raises(EpicError, match=f"fold_1/{name} is damaged"):
@@ -121,7 +114,7 @@ def test_a_damaged_file_is_named_and_made_again(simulated, quick, run_dir, train
     path.unlink()
     epic_kit.train(simulated / "data", run_dir, scenario=4, settings=quick)
     assert path.exists()
-    assert_same(predictions, run_dir, trained)
+    assert_same(run_dir, trained)
 
 
 def test_a_scenario_that_is_refused_leaves_the_run_usable(simulated, own_data, quick, run_dir, tmp_path):
@@ -135,25 +128,23 @@ def test_a_scenario_that_is_refused_leaves_the_run_usable(simulated, own_data, q
     assert epic_kit.submit(run_dir, tmp_path).folds == [FOLD_0, FOLD_1]
 
 
-def test_members_never_read_other_tracks_than_they_learned(simulated, quick, run_dir, tmp_path, monkeypatch):
-    monkeypatch.setattr("epic_kit.evaluation.run.TRACKS_VERSION", 2)
-    with pytest.raises(EpicError, match="version 1 of the tracks"):
+def test_a_run_of_earlier_tracks_stays_usable_but_grows_no_further(simulated, quick, run_dir, tmp_path, monkeypatch):
+    monkeypatch.setattr("epic_kit.evaluation.run.TRACKS_VERSION", TRACKS_VERSION + 1)
+    with pytest.raises(EpicError, match="cannot be trained further"):
         epic_kit.train(simulated / "data", run_dir, scenario=1, settings=quick)
-    with pytest.raises(EpicError, match="version 1 of the tracks"):
-        epic_kit.predict(next(simulated.glob("data/scenario_1/test/physiology/*")), run_dir)
     assert epic_kit.submit(run_dir, tmp_path).files == 40
 
 
 def test_a_later_format_is_refused(run_dir):
-    (run_dir / "run.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(EpicError, match="format 2"):
+    (run_dir / "run.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(EpicError, match="format 3"):
         epic_kit.submit(run_dir, run_dir)
 
 
-def test_a_full_disk_at_any_write_loses_nothing(simulated, quick, unbroken, predictions, tmp_path, monkeypatch, caplog):
+def test_a_full_disk_at_any_write_loses_nothing(simulated, quick, unbroken, assert_same, tmp_path, monkeypatch, caplog):
     """Each try gets one write further, then finds the disk full."""
-    monkeypatch.setattr(loop, "CHECKPOINT_S", 0)
-    monkeypatch.setattr(loop, "CHECKPOINT_SHARE", float("inf"))
+    monkeypatch.setattr(neural, "CHECKPOINT_S", 0)
+    monkeypatch.setattr(neural, "CHECKPOINT_SHARE", float("inf"))
     caplog.set_level("INFO", "epic_kit")
     flush, tries, flushed = os.fsync, 0, 0
 
@@ -168,22 +159,24 @@ def test_a_full_disk_at_any_write_loses_nothing(simulated, quick, unbroken, pred
     for tries in range(20):  # noqa: B007
         flushed = 0
         try:
-            epic_kit.train(simulated / "data", tmp_path, scenario=4, settings=quick | {"steps": 60})
+            epic_kit.train(simulated / "data", tmp_path, scenario=4, settings=quick | LONGER)
             break
         except OSError:
             assert not list(tmp_path.rglob("*.partial"))
     assert tries > 3
-    assert "Resuming scenario_4/fold_0 from step" in caplog.text
-    assert_same(predictions, tmp_path, unbroken)
+    assert "Resuming scenario_4/fold_0 member 0 from step" in caplog.text
+    assert_same(tmp_path, unbroken, FOLD_0, FOLD_1)
     assert (tmp_path / FOLD_0 / "member_0.jsonl").read_text() == (unbroken / FOLD_0 / "member_0.jsonl").read_text()
     assert not list(tmp_path.rglob("checkpoint*"))
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
-def test_the_same_command_resumes_after_a_signal(epic, simulated, quick_options, unbroken, predictions, tmp_path, name):
+def test_the_same_command_resumes_after_a_signal(
+    simulated, quick, quick_options, unbroken, assert_same, tmp_path, caplog, name
+):
     command = ["train", "--scenario", "4", "--data", simulated / "data", "--run-dir", tmp_path, *quick_options]
-    command += ["--set", "steps=60"]
+    command += ["--set", "steps=60", "--model", "transformer"]
     stop = {"STOP": f"{FOLD_1}/member_1.safetensors {getattr(signal, name)}"}
     stopped = subprocess.run([sys.executable, "-c", STOPPING, *command], env=os.environ | stop, capture_output=True)
     assert stopped.returncode != 0
@@ -193,22 +186,24 @@ def test_the_same_command_resumes_after_a_signal(epic, simulated, quick_options,
     checkpoint = next((tmp_path / FOLD_1).glob("checkpoint_*"))
     whole = checkpoint.read_bytes()
     checkpoint.write_bytes(whole[: len(whole) // 2])
-    assert f"{checkpoint} is damaged" in epic(*command, status=1).stderr
+    with pytest.raises(EpicError, match=f"{checkpoint.name} is damaged"):
+        epic_kit.train(simulated / "data", tmp_path, scenario=4, settings=quick | LONGER)
     checkpoint.write_bytes(whole)
 
-    assert f"Resuming {FOLD_1} from step 50" in epic(*command).stderr
+    epic_kit.train(simulated / "data", tmp_path, scenario=4, settings=quick | LONGER)
+    assert f"Resuming {FOLD_1} member 0 from step 50" in caplog.text
     assert stamps(tmp_path / FOLD_0) == finished
     assert not list(tmp_path.rglob("*.partial"))
-    assert_same(predictions, tmp_path, unbroken)
+    assert_same(tmp_path, unbroken, FOLD_0, FOLD_1)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="keeps Gloo to Linux's loopback interface")
-def test_two_ranks_match_one_process_after_one_is_killed(simulated, quick_options, unbroken, predictions, tmp_path):
+def test_two_ranks_match_one_process_after_one_is_killed(simulated, quick_options, unbroken, assert_same, tmp_path):
     def torchrun(*program, **environment):
         launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--local-addr", "127.0.0.1"]
         launcher += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
         command = ["train", "--scenario", "4", "--data", simulated / "data", "--run-dir", tmp_path / "run"]
-        command += [*quick_options, "--set", "steps=60", "--device", "cpu"]
+        command += [*quick_options, "--set", "steps=60", "--model", "transformer", "--device", "cpu"]
         environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"} | environment
         return subprocess.run(
             [*launcher, *program, *command], env=environment, capture_output=True, text=True, timeout=300
@@ -223,4 +218,4 @@ def test_two_ranks_match_one_process_after_one_is_killed(simulated, quick_option
     resumed = torchrun("-m", "epic_kit")
     assert resumed.returncode == 0, resumed.stderr
     assert resumed.stdout.count("Constant 5") == 1
-    assert_same(predictions, tmp_path / "run", unbroken)
+    assert_same(tmp_path / "run", unbroken, FOLD_0, FOLD_1)

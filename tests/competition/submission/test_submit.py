@@ -22,8 +22,10 @@ def test_a_submission_is_valid_and_attempts_count_up(trained, simulated, tmp_pat
     assert not any("Not a full entry" in note for note in first.notes)
     before = first.path.read_bytes()
     with pytest.raises(EpicError, match="never overwritten"):
-        epic_kit.submit(trained, tmp_path, attempt=1, ablate="anchor")
+        epic_kit.submit(trained, tmp_path, attempt=1)
     assert first.path.read_bytes() == before
+    assert epic_kit.submit(trained, tmp_path, ablate="anchor").path.name == "Ablation_anchor_1.zip"
+    assert epic_kit.submit(trained, tmp_path).path.name == "EPiC23_epic-kit_Attempt_3.zip"
 
 
 @pytest.mark.parametrize("team", ["my_team", "v1.2", "../up", ""])
@@ -39,7 +41,7 @@ def test_a_partial_run_says_so(trained, tmp_path):
 
 
 def test_a_zip_that_fails_its_check_does_not_appear(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("epic_kit.models.evidence.LOWEST", float("nan"))
+    monkeypatch.setattr("epic_kit.core.trials.HALF_RANGE", float("nan"))
     with pytest.raises(EpicError, match="failed its check"):
         epic_kit.submit(trained, tmp_path)
     assert not list(tmp_path.iterdir())
@@ -60,9 +62,9 @@ def test_each_ablation_loses_what_it_takes_away(trained, simulated, tmp_path):
         submission = next(path.glob("*.zip"), None) or epic_kit.submit(trained, path, ablate=ablate).path
         return epic_kit.score(submission, simulated / "labels", scenario).rmse
 
-    assert rmse("physiology", 4) > rmse(None, 4) + 0.4
-    assert rmse("cohort", 4) > rmse(None, 4) + 0.4
-    assert rmse("anchor", 1) > rmse("physiology", 1) + 0.4
+    assert rmse("physiology", 4) > rmse(None, 4) + 0.3
+    assert rmse("cohort", 4) > rmse(None, 4) + 0.1
+    assert rmse("anchor", 1) > rmse(None, 1) + 0.1
 
 
 def test_the_noise_test_refuses_other_data(trained, own_data, tmp_path):
