@@ -44,9 +44,13 @@ def test_the_estimate_covers_what_a_real_step_holds(preset, changes):
     ("preset", "changes", "advice"),
     [
         ("paper", {}, "Lower (layers|width|batch|window)"),
-        ("compact", {"batch": 10**9}, "batch .now 1000000000"),
-        ("compact", {"width": 10**6}, "Lower width"),
-        ("compact", {"head_width": 10**12}, "Lower head_width"),
+        ("compact", {"batch": 10**6}, "batch .now 1000000"),
+        ("compact", {"width": 2**16}, "Lower width"),
+        (
+            "compact",
+            {"head_width": 2**16, "encoder_width": 2**13},
+            "Lower (head|encoder)_width .* or (head|encoder)_width",
+        ),
     ],
 )
 def test_what_cannot_fit_is_refused_with_the_setting_to_lower(preset, changes, advice, free):

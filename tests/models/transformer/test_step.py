@@ -29,10 +29,10 @@ def train(stepper, picks):
 
 
 def test_the_rate_warms_up_then_falls_in_cosines():
-    settings = Settings(learning_rate=2, steps=10, warmup=0.2, cycles=2)
-    cosine = [2, 1 + 0.5**0.5, 1, 1 - 0.5**0.5]
-    assert [learning_rate_at(settings, at) for at in range(10)] == pytest.approx([1, 2, *cosine, *cosine])
-    assert learning_rate_at(Settings(learning_rate=2, steps=1), 0) == 2
+    settings = Settings(learning_rate=1, steps=10, warmup=0.2, cycles=2)
+    cosine = [1, (1 + 0.5**0.5) / 2, 0.5, (1 - 0.5**0.5) / 2]
+    assert [learning_rate_at(settings, at) for at in range(10)] == pytest.approx([0.5, 1, *cosine, *cosine])
+    assert learning_rate_at(Settings(learning_rate=0.5, steps=1), 0) == 0.5
 
 
 @pytest.mark.parametrize(("loss", "function"), [("mse", "mse_loss"), ("l1", "l1_loss")])
