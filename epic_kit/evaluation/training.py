@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
 from epic_kit.core.clips import grouped
 from epic_kit.core.parallel import in_parallel
 from epic_kit.core.progress import log, progress
@@ -17,6 +15,7 @@ from epic_kit.evaluation.evaluate import Outputs, evaluate, outputs_of
 from epic_kit.evaluation.plan import Plan
 from epic_kit.evaluation.run import Run
 from epic_kit.evaluation.task import Task
+from epic_kit.models.compute import for_workers, one_thread
 from epic_kit.models.learners import Compute, Learner
 
 WIDE = 256  # a Transformer of this width keeps all cores busy by itself, so its tasks go one by one
@@ -56,8 +55,18 @@ def train_jobs(jobs: Sequence[Job], processes: int) -> None:
             else:
                 for job in own:
                     _finish(job)
+        if processes > 1 and len(pooled) > 1:
+            pooled, processes = _for_workers(pooled, processes)
         for _ in in_parallel(_finish_on_one_thread, pooled, processes=processes):
             pass
+
+
+def _for_workers(jobs: list[Job], processes: int) -> tuple[list[Job], int]:
+    runs = {job.run.folder: job.run for job in jobs}
+    sent = {folder: for_workers(run.learners) for folder, run in runs.items()}
+    if not all(sent.values()):
+        return jobs, 1
+    return [replace(job, run=replace(job.run, learners=sent[job.run.folder])) for job in jobs], processes
 
 
 def _with_networks(jobs: Sequence[Job]) -> list[Job]:
@@ -75,7 +84,7 @@ def _with_networks(jobs: Sequence[Job]) -> list[Job]:
 def _finish_on_one_thread(job: Job) -> None:
     for learner in _waiting(job):  # a limit reaches only the libraries that are loaded
         learner.model(len(job.run.targets), job.compute)
-    with threadpool_limits(1):
+    with one_thread():
         _finish(job)
 
 

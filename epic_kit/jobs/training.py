@@ -20,10 +20,9 @@ from epic_kit.evaluation.run import Run, exclusive, require_run_folder, started_
 from epic_kit.evaluation.summary import Summary, summarise
 from epic_kit.evaluation.task import DataSet, group_of
 from epic_kit.evaluation.training import Job, train_jobs
-from epic_kit.io import store
 from epic_kit.jobs.data import Data, Selection
 from epic_kit.models.compute import choose_compute, fitting_memory
-from epic_kit.models.learners import Compute, Learner, choose_learners
+from epic_kit.models.learners import Compute, Learner, choose_learners, verify_member
 from epic_kit.signals.extractor import Extractor
 from epic_kit.signals.tracks import track_names
 from epic_kit.study.holdout import Holdout
@@ -164,8 +163,8 @@ def _finished(job: Job) -> bool:
     paths = [learner.path(job.folder, member) for learner in job.run.learners for member in range(job.members)]
     paths += [job.folder / sample.FILE] if job.keeps_sample else []
     for path in paths:
-        if path.exists() and path.suffix == ".safetensors":
-            store.load(path)
+        if path.exists():
+            verify_member(path)
     return all(path.exists() for path in paths)
 
 

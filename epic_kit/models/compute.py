@@ -1,12 +1,18 @@
 """Where a run's learners will run, and how many of them at once, settled before anything is written."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 
+from threadpoolctl import threadpool_limits
+
 from epic_kit.core.errors import EpicError
+from epic_kit.core.progress import log
 from epic_kit.core.settings import Settings
 from epic_kit.models.learners import Compute, Learner
+from epic_kit.models.own import packed
 from epic_kit.models.transformer.memory import require_memory
 from epic_kit.models.windows import input_names
 
@@ -52,3 +58,25 @@ def fitting_memory(
         while compute.device == "cpu" and processes > 1 and require_memory(*shape, "cpu", processes) < members:
             processes -= 1
     return compute, processes
+
+
+def for_workers(learners: Sequence[Learner]) -> list[Learner]:
+    """The learners as they can be sent to other processes; none if one of them cannot."""
+    sent = [each if each.own is None else replace(each, own=packed(each.own)) for each in learners]
+    for before, after in zip(learners, sent, strict=True):
+        if before.own is not None and after.own is None:
+            log.warning("The model %s cannot be sent to other processes, so the job uses one core.", before.name)
+            return []
+    return sent
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Compute as a worker does, since sums depend on the number of threads. It binds the libraries that are loaded."""
+    with ExitStack() as stack:
+        if torch := sys.modules.get("torch"):  # it has a BLAS built in, and would lift a limit on its first use
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+        stack.enter_context(threadpool_limits(1))
+        if torch:
+            torch.set_num_threads(1)
+        yield

@@ -1,24 +1,23 @@
 """Learners: the models that read one person's physiology. The built-in ones, and those that users bring."""
 
-import importlib.util
 import inspect
 import pkgutil
 import re
-import sys
+import zipfile
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-import cloudpickle
 import numpy as np
 
 from epic_kit.core.clips import Clip
 from epic_kit.core.constants import BackendName, Device
 from epic_kit.core.errors import EpicError
-from epic_kit.core.files import digest
 from epic_kit.core.settings import Settings
+from epic_kit.io import store
 
 TRANSFORMER, TRANSFORMER_RECIPE = "transformer", "the multi-scale Transformer"
 Kind = Literal["transformer", "module", "regressor"]
@@ -103,7 +102,9 @@ class Learner:
             from epic_kit.models.neural import Transformer
 
             return Transformer(self.settings, outputs, compute)
-        prototype = _resolve(self.own)
+        from epic_kit.models.own import resolve
+
+        prototype = resolve(self.own)
         if self.built_in in BUILT_IN:
             name, arguments = BUILT_IN[self.built_in]
             prototype = partial(pkgutil.resolve_name(name), **arguments)
@@ -111,7 +112,7 @@ class Learner:
         if self.kind == "regressor":
             from epic_kit.models.regressors import Regressor
 
-            return Regressor(self.name, prototype, self.settings)
+            return Regressor(self.name, prototype, self.settings, given=self.own is not None)
         if prototype is None:
             raise needs_model(self.name)
         from epic_kit.models.modules import Module
@@ -124,6 +125,25 @@ def needs_model(name: str) -> EpicError:
         f"The run's model {name} is made of code that is not epic-kit's, and opening a run never runs code that it "
         "names. Give the model again, with --model FILE.py:OBJECT or model=."
     )
+
+
+def require_finite(outputs: np.ndarray, name: str) -> np.ndarray:
+    if not np.isfinite(outputs).all():
+        raise EpicError(f"The model {name} predicts {outputs[~np.isfinite(outputs)][0]}, though its inputs are finite.")
+    return outputs
+
+
+def verify_member(path: Path) -> None:
+    """Name a stored member that is missing or damaged."""
+    if path.suffix != ".skops" or not path.exists():
+        store.load(path)
+        return
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for name in {"schema.json", *archive.namelist()}:
+                archive.read(name)  # which compares its checksum
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError, OSError) as error:
+        raise store.damaged(path, str(error)) from None
 
 
 def choose_learners(model: Any, settings: Settings) -> list[Learner]:
@@ -160,64 +180,27 @@ def _learner(choice: Any, settings: Settings) -> Learner:
         name, arguments = BUILT_IN[choice]
         recipe = f"{name.partition(':')[2]}({', '.join(f'{key}={value}' for key, value in arguments.items())})"
         return Learner(choice, "regressor" if name.startswith("sklearn") else "module", recipe, choice, settings)
+    from epic_kit.models.own import recipe_of, resolve
+
     if isinstance(choice, str):
         file, _, name = choice.rpartition(":")
         choice = f"{Path(file).absolute()}:{name}"
     else:
         name = getattr(getattr(choice, "func", choice), "__name__", type(choice).__name__)
-        module = inspect.getmodule(getattr(choice, "func", choice))
-        if module and module.__name__ in sys.modules and "-packages" not in str(getattr(module, "__file__", "")):
-            cloudpickle.register_pickle_by_value(module)  # a worker may not find it, or may hold an earlier version
-    return Learner(re.sub(r"\W", "", name) or "model", *_describe(_resolve(choice), name), "", settings, choice)
+    prototype = resolve(choice)
+    return Learner(
+        re.sub(r"\W", "", name) or "model", _kind(prototype, name), recipe_of(prototype), "", settings, choice
+    )
 
 
-def _describe(prototype: Any, name: str) -> tuple[Kind, str]:
-    kind: Kind = "regressor" if hasattr(prototype, "fit") and hasattr(prototype, "predict") else "module"
-    if kind == "module" and (
-        not callable(prototype) or (hasattr(prototype, "state_dict") and not inspect.isclass(prototype))
-    ):
+def _kind(prototype: Any, name: str) -> Kind:
+    if inspect.isclass(prototype) and hasattr(prototype, "state_dict"):
+        return "module"
+    if hasattr(prototype, "fit") and hasattr(prototype, "predict"):
+        return "regressor"
+    if not callable(prototype) or hasattr(prototype, "state_dict"):
         raise EpicError(
             f"The model {name} must be a scikit-learn regressor, or a class or function that makes an nn.Module from "
             "(inputs, outputs). For a network, give the class and not an instance: each member needs one of its own."
         )
-    abridges = "N_CHAR_MAX" in inspect.signature(type(prototype).__repr__).parameters  # as scikit-learn's does
-    text = prototype.__repr__(sys.maxsize) if abridges else repr(prototype)
-    text = " ".join(re.sub(r" at 0x[0-9a-fA-F]+|\b(__main__|epic_model_\w+)\.", "", text).split())
-    code = getattr(prototype, "func", prototype)
-    code = code if inspect.isclass(code) or inspect.isfunction(code) else type(code)
-    try:
-        if "-packages" not in inspect.getfile(code):
-            text += f", source {digest(inspect.getsource(code).encode())[:12]}"
-    except (OSError, TypeError):  # typed at a prompt
-        pass
-    return kind, text
-
-
-def _resolve(own: Any) -> Any:
-    if isinstance(own, str):
-        file, _, name = own.rpartition(":")
-        if not Path(file).is_file():
-            raise EpicError(f"The model's file {file} does not exist. Name a model as FILE.py:OBJECT.")
-        if (own := getattr(_imported(Path(file), Path(file).read_bytes()), name, None)) is None:
-            raise EpicError(f"{file} defines no {name!r}.")
-    if inspect.isclass(own) and hasattr(own, "fit"):
-        try:
-            return own()
-        except TypeError as error:
-            raise EpicError(f"Give an instance of {own.__name__}, which needs arguments: {error}") from error
-    return own
-
-
-@cache
-def _imported(file: Path, content: bytes) -> Any:
-    """Run a user's file once for each `content` that it has. It can import the files beside it."""
-    name = "epic_model_" + re.sub(r"\W", "_", file.stem)
-    if not (spec := importlib.util.spec_from_file_location(name, file)):
-        raise EpicError(f"{file} is not a Python file. Name a model as FILE.py:OBJECT.")
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    sys.path.append(str(file.parent))
-    try:
-        exec(compile(content, file, "exec"), vars(module))
-    except Exception as error:
-        raise EpicError(f"{file} failed as it was imported: {type(error).__name__}: {error}") from error
-    return module
+    return "module"

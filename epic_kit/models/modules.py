@@ -30,8 +30,9 @@ class Lstm(nn.Module):
 
 class Module(Neural):
     def __init__(self, name: str, make: Make, settings: Settings, outputs: int, compute: Compute) -> None:
-        super().__init__(settings, outputs, compute)
+        super().__init__(name, settings, outputs, compute)
         self._blame, self._make = f"The model {name}", make
+        self.first_loss_fault = f"the model {name} gives outputs that are not finite before it has learned anything"
 
     def backend(self, inputs: int) -> Backend:
         return Backend(device := choose_device(self.compute.device), "torch", f"PyTorch on {device.type}.")
@@ -63,13 +64,8 @@ class _ModuleStepper:
 
     def __init__(self, module: nn.Module, settings: Settings, seed: int, batch: Batch, blame: str) -> None:
         self.steps_done = 0
-        self._module, self._settings, self._seed, self._batch, self._blame = (
-            module.train(),
-            settings,
-            seed,
-            batch,
-            blame,
-        )
+        self._module, self._settings, self._seed, self._batch = module.train(), settings, seed, batch
+        self._blame = blame
         matrices, others = ([x for x in module.parameters() if (x.ndim > 1) == wanted] for wanted in (True, False))
         groups: list[dict[str, Any]] = [{"params": matrices}, {"params": others, "weight_decay": 0.0}]
         self._optimiser = torch.optim.AdamW(groups, weight_decay=settings.weight_decay)
@@ -92,7 +88,8 @@ class _ModuleStepper:
         for place, moments in self._optimiser.state_dict()["state"].items():
             state |= {f"optimiser.{place}.{name}": x for name, x in moments.items()}
         state["steps_done"] = torch.tensor(self.steps_done)
-        return {name: x.to("cpu", copy=True) for name, x in state.items()}
+        stored = {torch.bfloat16: torch.float32}  # NumPy has no such type
+        return {name: x.to("cpu", stored.get(x.dtype), copy=True) for name, x in state.items()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         self._module.load_state_dict({name: state[f"network.{name}"][0] for name in self._module.state_dict()})

@@ -19,7 +19,7 @@ from epic_kit.core.settings import Settings
 from epic_kit.io import store
 from epic_kit.models.batches import Batches, Cutter
 from epic_kit.models.journal import Journal
-from epic_kit.models.learners import Compute, Member
+from epic_kit.models.learners import TRANSFORMER, Compute, Member, require_finite
 from epic_kit.models.transformer.backend import Backend, choose_backend
 from epic_kit.models.transformer.network import Network
 from epic_kit.models.transformer.step import Batch, Stepper
@@ -43,9 +43,10 @@ class Steps(Protocol):
 
 class Neural(ABC):
     together = False  # whether members can run as one batch
+    first_loss_fault = "the inputs overflow the network. Set normalise=true"
 
-    def __init__(self, settings: Settings, outputs: int, compute: Compute) -> None:
-        self.settings, self.outputs, self.compute = settings, outputs, compute
+    def __init__(self, name: str, settings: Settings, outputs: int, compute: Compute) -> None:
+        self.name, self.settings, self.outputs, self.compute = name, settings, outputs, compute
 
     @abstractmethod
     def backend(self, inputs: int) -> Backend: ...
@@ -79,7 +80,7 @@ class Neural(ABC):
             with torch.inference_mode():
                 values = torch.cat([network(cutter(part)) for part in places.split(batch, dim=1)], dim=1).cpu().numpy()
             outputs += [row[: len(asked)].astype(float) for row, asked in zip(values, own, strict=True)]
-        return outputs
+        return [require_finite(rows, self.name) for rows in outputs]
 
     def _fit_group(self, members: Sequence[Member]) -> None:
         """A group too large for the GPU is halved."""
@@ -104,7 +105,7 @@ class Neural(ABC):
         backend = self.backend(inputs := bank.values.shape[1])
         batches = Batches(bank, examples, seeds, settings, backend.device)
         stepper = self.stepper(backend, inputs, seeds, batches)
-        group = digest(",".join(member.name for member in members).encode())[:16]
+        group = digest(",".join(member.name + member.path.name for member in members).encode())[:16]
         checkpoint = members[0].path.with_name(f"checkpoint_{group}.safetensors")
         losses = np.zeros((settings.steps, len(members)), np.float32)
         if checkpoint.exists():
@@ -138,17 +139,16 @@ class Neural(ABC):
             cause = (
                 f"training diverged. Lower learning_rate, now {self.settings.learning_rate:g}"
                 if first_step + step
-                else "the inputs overflow the network. Set normalise=true"
+                else self.first_loss_fault
             )
             raise EpicError(
-                f"The loss of {members[place].name} is {losses[step, place]} at step {first_step + step + 1}: {cause}, "
-                "and train into another --run-dir."
+                f"The loss of {members[place].name} is {losses[step, place]} at step {first_step + step + 1}: {cause}."
             )
 
 
 class Transformer(Neural):
     def __init__(self, settings: Settings, outputs: int, compute: Compute) -> None:
-        super().__init__(settings, outputs, compute)
+        super().__init__(TRANSFORMER, settings, outputs, compute)
         self.together = settings.inputs == "tracks"  # members that read raw signals are large
 
     def backend(self, inputs: int) -> Backend:

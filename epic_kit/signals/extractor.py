@@ -19,6 +19,8 @@ from epic_kit.core.errors import EpicError
 from epic_kit.core.series import Signal
 from epic_kit.signals import TRACKS_VERSION
 
+SPECIAL = "__init__", "__call__"  # the special methods that count in a class's fingerprint
+
 
 @dataclass(frozen=True)
 class Extractor:
@@ -54,8 +56,7 @@ class Extractor:
     @property
     def fingerprint(self) -> str:
         """A hash that changes with the function's code, and with the values and the user's other code that it uses."""
-        facts = _facts((TRACKS_VERSION, self.name, self.sensors, self.tracks, self.function), [])
-        return hashlib.sha256("\n".join(facts).encode()).hexdigest()[:32]
+        return fingerprint_of((TRACKS_VERSION, self.name, self.sensors, self.tracks, self.function))
 
     def __call__(self, signals: Mapping[str, Signal], time_ms: np.ndarray) -> dict[str, np.ndarray]:
         """The function's tracks, checked against what the extractor declares."""
@@ -78,6 +79,10 @@ class Extractor:
         return tracks
 
 
+def fingerprint_of(thing: Any) -> str:
+    return hashlib.sha256("\n".join(_facts(thing, [])).encode()).hexdigest()[:32]
+
+
 def _facts(thing: Any, within: list[int]) -> Iterator[str]:
     """What decides a thing's behaviour, as text that is the same in every process. A library counts by its version."""
     if id(thing) in within:
@@ -87,7 +92,7 @@ def _facts(thing: Any, within: list[int]) -> Iterator[str]:
         yield repr(thing)
     elif isinstance(thing, set | frozenset):
         yield from sorted("\n".join(_facts(member, within)) for member in thing)
-    elif isinstance(thing, ModuleType | FunctionType | type) and _in_library(thing):
+    elif isinstance(thing, ModuleType | FunctionType | type) and in_library(thing):
         module = getattr(thing, "__module__", None) or thing.__name__
         version = getattr(sys.modules.get(module.partition(".")[0]), "__version__", "")
         yield f"{module} {getattr(thing, '__qualname__', '')} {version}"
@@ -124,12 +129,11 @@ def _parts(thing: Any) -> list[Any] | None:
     if isinstance(thing, property):
         return [thing.fget]
     if isinstance(thing, ModuleType | type):
-        members = vars(thing).items()
-        own = sorted((name, member) for name, member in members if name == "__call__" or not name.startswith("__"))
+        own = sorted((name, x) for name, x in vars(thing).items() if name in SPECIAL or not name.startswith("__"))
         return [own, getattr(thing, "__bases__", ())]
     if hasattr(thing, "__wrapped__"):
         return [thing.__wrapped__]
-    if hasattr(thing, "__dict__") and not _in_library(type(thing)):
+    if hasattr(thing, "__dict__") and not in_library(type(thing)):
         return [type(thing), vars(thing)]
     return None
 
@@ -139,8 +143,10 @@ def _names(code: CodeType) -> list[str]:
     return [*code.co_names, *inner]
 
 
-def _in_library(thing: ModuleType | FunctionType | type) -> bool:
+def in_library(thing: ModuleType | FunctionType | type) -> bool:
     module = inspect.getmodule(thing)
     name = getattr(module, "__name__", "").partition(".")[0]
+    if name == "__main__":  # in a worker, that module's file is the pool's
+        return False
     folders = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
     return name in ("epic_kit", *sys.builtin_module_names) or str(getattr(module, "__file__", "")).startswith(folders)

@@ -39,6 +39,10 @@ main()
 """
 
 
+def flipped(content, place):
+    return content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :]
+
+
 def stamps(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*.safetensors")}
 
@@ -102,10 +106,8 @@ def test_other_folders_are_left_alone(own_data, quick, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("name", ["member_1.safetensors", "outcome.safetensors"])
-@pytest.mark.parametrize(
-    "harm", [lambda old: old[:-9], lambda old: old[:-1] + bytes([old[-1] ^ 1])], ids=["cut", "flip"]
-)
+@pytest.mark.parametrize("name", ["member_1.safetensors", "ridge_member_0.skops", "outcome.safetensors"])
+@pytest.mark.parametrize("harm", [lambda old: old[:-9], lambda old: flipped(old, len(old) // 2)], ids=["cut", "flip"])
 def test_a_damaged_file_is_named_and_made_again(simulated, quick, run_dir, trained, assert_same, name, harm):
     path = run_dir / FOLD_1 / name
     path.write_bytes(harm(path.read_bytes()))
