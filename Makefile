@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 LOWEST := $(VENV)-lowest
+INSTALL_LOWEST := $(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 .PHONY: demo test compile emulate gpu lowest lint install
@@ -24,13 +25,16 @@ gpu: $(VENV)/.dev
 	$(BIN)/python tests/benchmarks/gpu.py
 
 # The demo on the lowest versions that pyproject.toml allows. PyTorch's CUDA build is several GB to download.
+# The extras come last, since they would raise NumPy and pandas.
 lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet uv
-	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --only-binary :all: --editable '.[tensorboard]'
+	$(INSTALL_LOWEST) .
 	$(LOWEST)/bin/epic --help
 	$(LOWEST)/bin/epic demo --out $(LOWEST)/demo
 	$(LOWEST)/bin/epic report --run-dir $(LOWEST)/demo/run --labels $(LOWEST)/demo/labels --out $(LOWEST)/report.html
+	$(INSTALL_LOWEST) '.[devices,tensorboard]'
+	$(LOWEST)/bin/python -c 'import bioread, wfdb, torch.utils.tensorboard'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
