@@ -36,6 +36,7 @@ BUILT_IN: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "lstm": ("epic_kit.models.modules:Lstm", {"width": 32, "steps": 16}),
 }
+PLAIN = "ridge", "trees"  # stored as arrays, like the networks
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,8 @@ class Learner:
 
     def path(self, folder: Path, member: int) -> Path:
         prefix = "" if self.name == TRANSFORMER else f"{self.name}_"
-        return folder / f"{prefix}member_{member}.{'skops' if self.kind == 'regressor' else 'safetensors'}"
+        suffix = "skops" if self.kind == "regressor" and self.built_in not in PLAIN else "safetensors"
+        return folder / f"{prefix}member_{member}.{suffix}"
 
     def model(self, targets: int, compute: Compute) -> Model:
         outputs = targets * self.outputs_per_target
@@ -102,13 +104,15 @@ class Learner:
             from epic_kit.models.neural import Transformer
 
             return Transformer(self.settings, outputs, compute)
+        if self.built_in in PLAIN:
+            from epic_kit.models.plain import Plain
+
+            return Plain(partial(_built_in, self.built_in), self.settings)
         from epic_kit.models.own import resolve
 
         prototype = resolve(self.own)
         if self.built_in in BUILT_IN:
-            name, arguments = BUILT_IN[self.built_in]
-            prototype = partial(pkgutil.resolve_name(name), **arguments)
-            prototype = prototype() if self.kind == "regressor" else prototype
+            prototype = _built_in(self.built_in) if self.kind == "regressor" else partial(_built_in, self.built_in)
         if self.kind == "regressor":
             from epic_kit.models.regressors import Regressor
 
@@ -118,6 +122,11 @@ class Learner:
         from epic_kit.models.modules import Module
 
         return Module(self.name, prototype, self.settings, outputs, compute)
+
+
+def _built_in(name: str, *sizes: int) -> Any:
+    path, arguments = BUILT_IN[name]
+    return pkgutil.resolve_name(path)(*sizes, **arguments)
 
 
 def needs_model(name: str) -> EpicError:

@@ -22,7 +22,7 @@ from epic_kit.models.learners import Member, needs_model, require_finite, verify
 from epic_kit.models.own import own_code
 from epic_kit.models.windows import summary_features
 
-# What the built-in regressors hold beyond the types that skops trusts by itself. They are data, and name no code.
+# What forests and boosting hold beyond the types that skops trusts by itself. They are data, and name no code.
 PLAIN_TYPES = {"sklearn.tree._tree.Tree", "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor"}
 LIBRARIES = {"sklearn", "scipy", "collections"}  # in which fitting makes objects that an unfitted model lacks
 OWN_MODULE = "epic_own_code"  # where a stored regressor says that the user's classes and functions are

@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import zipfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -135,10 +133,7 @@ def test_a_lone_viewer_is_no_cohort(own_data, quick, tmp_path):
 
 
 def test_the_run_folder_holds_no_pickle_and_says_what_made_it(trained, quick):
-    suffixes = {path.suffix for path in trained.rglob("[!.]*") if path.is_file()}
-    assert suffixes == {".json", ".jsonl", ".safetensors", ".skops"}
-    with zipfile.ZipFile(trained / FOLD_0 / "ridge_member_0.skops") as archive:
-        assert {Path(name).suffix for name in archive.namelist()} == {".json", ".npy"}
+    assert {path.suffix for path in trained.rglob("[!.]*") if path.is_file()} == {".json", ".jsonl", ".safetensors"}
     assert len({path.stat().st_mode for path in (trained / FOLD_0).iterdir()}) == 1
     stored = json.loads((trained / "run.json").read_text())
     assert stored["format_version"] == 2

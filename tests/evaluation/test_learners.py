@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.base import BaseEstimator
+from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -21,7 +22,7 @@ from torch import nn
 
 import epic_kit
 from epic_kit import EpicError
-from epic_kit.models import neural
+from epic_kit.models import neural, plain
 from epic_kit.models.transformer.step import Stepper
 
 FILE, TASK = Path(__file__).with_name("own_models.py"), "scenario_4/fold_0"
@@ -250,14 +251,40 @@ def test_validation_splits_are_the_same_for_every_model_preset_and_seed(simulate
     assert splits("first") == splits("seed")[:2] == splits("preset") != splits("split")
 
 
-@pytest.mark.parametrize("given", ["ridge", Ridge()])
+@pytest.mark.parametrize("outputs", [(), (3,)])
+@pytest.mark.parametrize("regressor", [Ridge(), ExtraTreesRegressor(5, min_samples_leaf=3)], ids=["ridge", "trees"])
+def test_plain_arrays_predict_what_scikit_learn_does(regressor, outputs):
+    rng = np.random.default_rng(0)
+    regressor.fit(rng.normal(size=(300, 7)), rng.normal(size=(300, *outputs)))
+    features = rng.normal(size=(2500, 7))
+    expected = regressor.predict(features).reshape(2500, -1)
+    np.testing.assert_allclose(plain.outputs_from(plain.as_arrays(regressor), features), expected, atol=1e-6)
+
+
+def test_a_stored_regressor_is_no_pickle_and_is_named_if_damaged(train, recording, tmp_path):
+    train(tmp_path, Ridge())
+    with zipfile.ZipFile(path := tmp_path / TASK / "Ridge_member_1.skops") as archive:
+        assert {Path(name).suffix for name in archive.namelist()} == {".json", ".npy"}
+    whole = path.read_bytes()
+    for content in (whole[:-9], b"", whole[:500] + bytes([whole[500] ^ 1]) + whole[501:]):
+        path.write_bytes(content)
+        for job in (lambda: train(tmp_path, Ridge()), lambda: epic_kit.predict(recording, tmp_path)):
+            with pytest.raises(EpicError, match=f"{path.name} is damaged"):
+                job()
+    path.unlink()
+    with pytest.raises(EpicError, match=f"{path.name} is missing"):
+        epic_kit.predict(recording, tmp_path)
+    train(tmp_path, Ridge())
+    assert path.exists()
+
+
 @pytest.mark.parametrize("named", ["planted.Ridge", "numpy.load", "sklearn.base.copy"])
-def test_opening_a_run_never_runs_code_that_it_names(train, recording, tmp_path, monkeypatch, given, named):
+def test_opening_a_run_never_runs_code_that_it_names(train, recording, tmp_path, monkeypatch, named):
     (tmp_path / "planted.py").write_text(
         f"open({str(tmp_path / 'ran')!r}, 'w')\nfrom sklearn.linear_model import Ridge"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    train(folder := tmp_path / "run", given)
+    train(folder := tmp_path / "run", Ridge())
     record = json.loads((folder / "run.json").read_text())
     record["settings"]["model"] = [f"{tmp_path}/planted.py:Ridge"]
     record["learners"][0] |= {"recipe": "planted.Ridge()", "settings": record["settings"]}
@@ -275,7 +302,7 @@ def test_opening_a_run_never_runs_code_that_it_names(train, recording, tmp_path,
     epic_kit.blend([folder, shutil.copytree(folder, tmp_path / "copy")], tmp_path / "both")
     if named == "planted.Ridge":
         epic_kit.report(tmp_path / "report.html", folder)
-    for model in (None, given):
+    for model in (None, Ridge()):
         with pytest.raises(EpicError, match=r"no part of the model|Give the model again"):
             epic_kit.predict(recording, folder, model=model)
     assert not (tmp_path / "ran").exists()

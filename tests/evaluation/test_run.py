@@ -106,7 +106,7 @@ def test_other_folders_are_left_alone(own_data, quick, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("name", ["member_1.safetensors", "ridge_member_0.skops", "outcome.safetensors"])
+@pytest.mark.parametrize("name", ["member_1.safetensors", "outcome.safetensors"])
 @pytest.mark.parametrize("harm", [lambda old: old[:-9], lambda old: flipped(old, len(old) // 2)], ids=["cut", "flip"])
 def test_a_damaged_file_is_named_and_made_again(simulated, quick, run_dir, trained, assert_same, name, harm):
     path = run_dir / FOLD_1 / name
