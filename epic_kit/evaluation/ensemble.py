@@ -1,64 +1,89 @@
 """A finished run's members, asked about new trials from physiology alone."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from epic_kit.core import metrics
-from epic_kit.core.clips import Clip
+from epic_kit.core.clips import Clip, grouped
+from epic_kit.core.constants import SENSORS
 from epic_kit.core.errors import EpicError
 from epic_kit.core.progress import log, progress
 from epic_kit.core.trials import Trial
 from epic_kit.evaluation import sample
+from epic_kit.evaluation.evaluate import ensemble_outputs
 from epic_kit.evaluation.results import on_validation
 from epic_kit.evaluation.run import Run
+from epic_kit.io.recording import Inputs
 from epic_kit.models.compute import choose_compute
 from epic_kit.models.learners import Compute, Learner, choose_learners
 from epic_kit.models.predictions import DIRECT, MEAN
 from epic_kit.models.windows import presence
 from epic_kit.signals.extractor import Extractor
 from epic_kit.signals.scaling import as_clips
-from epic_kit.signals.tracks import ready_track
+from epic_kit.signals.tracks import ready_track, track_names
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a learner reads of a recording. Only the learners of a blend can differ in it."""
+
+    inputs: Inputs
+    channels: tuple[str, ...]
+    extractors: tuple[Extractor, ...]
+
+    @property
+    def others(self) -> list[str]:
+        """The columns that it needs beside the sensors."""
+        return list(dict.fromkeys(name for each in self.extractors for name in each.sensors if name not in SENSORS))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Its tracks, or its raw columns."""
+        columns = (*self.channels, *self.others)
+        return tuple(track_names(columns, self.extractors)) if self.inputs == "tracks" else columns
 
 
 class Ensemble:
-    def __init__(self, run: Run, own_model: Any, compute: Compute, columns: Sequence[str]) -> None:
-        """`own_model` is the user's own, given again. `columns` are the tracks or sensors that the run reads."""
+    def __init__(self, run: Run, own_model: Any, own_extractors: Sequence[Extractor], compute: Compute) -> None:
+        """`own_model` and `own_extractors` are the user's own, given again."""
         self.run, self.outcomes = run, run.outcomes()
-        if run.mixed_inputs:
-            raise EpicError(
-                f"The run in {run.folder} blends runs that read different sensors or tracks, so it cannot predict "
-                f"anew. Use one of those: {', '.join(run.blend_of)}."
-            )
-        learners = _with_own(run, own_model)
-        compute, reason, stepped_down = choose_compute(learners, compute, columns)
-        if stepped_down:
-            log.warning("Back end: %s", reason)
+        learners, extractors = _with_own(run, own_model), _run_extractors(run, own_extractors)
+        self.readings = {
+            x: Reading(x.settings.inputs, x.settings.channels, tuple(extractors[n] for n in run.extractors_of(x)))
+            for x in learners
+        }
+        for reading, own in grouped(learners, self.readings.__getitem__).items():
+            if any(learner.kind != "regressor" for learner in own):
+                compute = _chosen(own, compute, reading)
+        self.compute = compute
         self.models = {learner: learner.model(len(run.targets), compute) for learner in learners}
         self._sampled = [task for task in self.outcomes if (run.folder / task / sample.FILE).exists()]
 
     @property
     def members(self) -> int:
-        return sum(len(outcome.held) for outcome in self.outcomes.values())
+        return sum(outcome.test.members for outcome in self.outcomes.values())
 
     @property
     def can_do_without(self) -> bool:
         """Whether the run can tell what a prediction without some of its sensors is worth."""
         return bool(self._sampled)
 
-    def predict(self, trials: Sequence[Trial]) -> tuple[list[Clip], list[np.ndarray], list[np.ndarray]]:
+    def predict(
+        self, trials: Mapping[Reading, Sequence[Trial]]
+    ) -> tuple[list[Clip], list[np.ndarray], list[np.ndarray]]:
         """The trials at the predicted times, and for each the members' mean rating and standard deviation."""
         stride_s = min(learner.settings.stride_s for learner in self.models)
-        scaled = {
-            settings: as_clips(trials, self.run.targets, settings) for settings in {x.settings for x in self.models}
-        }
-        clips = {x: [clip.every(stride_s) for clip in scaled[x.settings]] for x in self.models}
+        clips: dict[Learner, list[Clip]] = {}
+        for (reading, settings), own in grouped(self.models, lambda x: (self.readings[x], x.settings)).items():
+            scaled = [clip.every(stride_s) for clip in as_clips(trials[reading], self.run.targets, settings)]
+            clips |= dict.fromkeys(own, scaled)
         ratings = []
         with progress("Predicting", len(self.outcomes)) as advance:
             for task, outcome in self.outcomes.items():
-                ratings += list(self._ratings(task, range(len(outcome.held)), clips, outcome.weights["physiology"]))
+                ratings += list(self._ratings(task, range(outcome.test.members), clips, outcome.weights["physiology"]))
                 advance(1)
         first = next(iter(clips.values()))
         ends = np.cumsum([len(clip.time_ms) for clip in first[:-1]], dtype=int)
@@ -109,27 +134,32 @@ class Ensemble:
         total = np.zeros((len(members), len(present), targets)) + weights.get(MEAN, 0) * outcome.mean_rating
         for learner, model in self.models.items():
             if np.any(weight := weights[learner.name + DIRECT]):
-                paths = [learner.path(self.run.folder / task, member) for member in members]
-                outputs = np.stack(model.predict(paths, [clips[learner]] * len(paths)))
-                if learner.name in outcome.usual:
-                    outputs = outputs - outcome.usual[learner.name][list(members), None]
-                total += weight * outputs[..., :targets]
+                own, places = np.unique(np.mod(members, outcome.members_of(learner.name)), return_inverse=True)
+                paths = [learner.path(self.run.folder / task, member) for member in own]
+                usual = outcome.usual[learner.name][own] if learner.name in outcome.usual else None
+                total += weight * ensemble_outputs(model, paths, clips[learner], usual)[places, :, :targets]
         return self.run.targets.rated(present[:, None] * total)
 
 
+def _chosen(learners: Sequence[Learner], compute: Compute, reading: Reading) -> Compute:
+    compute, reason, stepped_down = choose_compute(learners, compute, reading.names)
+    if stepped_down:
+        log.warning("Back end: %s", reason)
+    return compute
+
+
 def _with_own(run: Run, own_model: Any) -> list[Learner]:
-    """The run's learners, with the user's own objects put back: by their names, or else in order."""
-    given = (
-        [each for each in choose_learners(own_model, run.settings) if not each.built_in]
-        if own_model is not None
-        else []
-    )
+    """The run's learners, with the user's own objects put back: by what they are, by their names, or else in order."""
+    given = [] if own_model is None else [x for x in choose_learners(own_model, run.settings) if not x.built_in]
     wanted = [learner for learner in run.learners if not learner.built_in]
-    found = {each.name: each for each in given if each.name in (learner.name for learner in wanted)}
-    for each in (each for each in given if each.name not in found):
-        if not (free := [x.name for x in wanted if x.kind == each.kind and x.name not in found]):
-            raise EpicError(f"The run has no model like {each.name}. It has {', '.join(run.settings.model)}.")
-        found[free[0]] = each
+    found = {x.name: each for each in given for x in wanted if x.recipe == each.recipe}
+    for by_name in (True, False):
+        for each in (each for each in given if each not in found.values()):
+            free = [x.name for x in wanted if x.kind == each.kind and x.name not in found]
+            if free and (each.name in free or not by_name):
+                found[each.name if by_name else free[0]] = each
+            elif not by_name:
+                raise EpicError(f"The run has no model like {each.name}. It has {', '.join(run.settings.model)}.")
     for learner in wanted:
         if learner.name in found and found[learner.name].recipe != learner.recipe:
             log.warning(
@@ -138,10 +168,10 @@ def _with_own(run: Run, own_model: Any) -> list[Learner]:
     return [replace(x, own=found[x.name].own) if x.name in found else x for x in run.learners]
 
 
-def run_extractors(run: Run, given: Sequence[Extractor]) -> list[Extractor]:
+def _run_extractors(run: Run, given: Sequence[Extractor]) -> dict[str, Extractor]:
     """The extractors that made the run's tracks: a study's ready tracks, and those that the user gives again."""
     own = {getattr(each, "name", None): each for each in ([given] if isinstance(given, Extractor) else given)}
-    extractors = []
+    extractors = {}
     for stored in run.extractors:
         extractor = ready_track(stored["name"]) if stored["ready"] else own.get(stored["name"])
         if extractor is None or list(extractor.tracks) != list(stored["tracks"]):
@@ -149,5 +179,7 @@ def run_extractors(run: Run, given: Sequence[Extractor]) -> list[Extractor]:
                 f"The run reads the tracks {', '.join(stored['tracks'])} of your extractor {stored['name']!r}, and a "
                 "run never runs code that it names. Give it again, from Python, with extractors=[...]."
             )
-        extractors.append(extractor)
+        if not stored["ready"] and extractor.fingerprint != stored["fingerprint"]:
+            log.warning("The extractor %r is not quite the one that the run was trained with.", stored["name"])
+        extractors[stored["name"]] = extractor
     return extractors

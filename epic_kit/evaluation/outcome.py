@@ -9,7 +9,7 @@ import numpy as np
 from epic_kit.core.series import interpolate
 from epic_kit.io import store
 from epic_kit.models.blend import Blend
-from epic_kit.models.predictions import BasePredictions, Weights
+from epic_kit.models.predictions import DIRECT, BasePredictions, Weights
 
 Traces = dict[str, tuple[np.ndarray, np.ndarray]]  # by trial: times [k] and ratings [k, targets]
 
@@ -31,6 +31,10 @@ class Outcome:
     truth: dict[str, np.ndarray] = field(default_factory=dict)  # the test trials' ratings, where a study knows them
     doubts: list[str] = field(default_factory=list)  # why physiology was set aside in the test
     caveat: str = ""
+
+    def members_of(self, learner: str) -> int:
+        """One for each split, but in a blend as many as the learner had in its own run."""
+        return len(self.test.values[learner + DIRECT])
 
     def test_traces(self, rows: np.ndarray) -> Traces:
         """Values for the test's rows, at the templates' times."""

@@ -5,7 +5,7 @@ import platform
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -44,13 +44,12 @@ class Run:
     settings: Settings
     learners: list[Learner]
     targets: Targets
-    extractors: list[
-        dict[str, Any]
-    ]  # of each of the user's: its name, sensors, tracks, fingerprint, and if it is `ready`
+    # Of each of the user's: its name, sensors, tracks, fingerprint, and if it is `ready`. In a blend, also the
+    # `learners` that read it.
+    extractors: list[dict[str, Any]]
     holdout: dict[str, Any]  # how a study was cut into tasks; empty for other data
     reading: dict[str, Any] = field(default_factory=dict)  # what a study says of its recordings' columns and units
     blend_of: list[str] = field(default_factory=list)  # the names of the runs that it blends, if it does
-    mixed_inputs: bool = False  # whether those read different sensors or tracks
     versions: dict[str, str] = field(default_factory=library_versions)
     tracks_version: int = TRACKS_VERSION
     format_version: int = FORMAT_VERSION
@@ -72,7 +71,8 @@ class Run:
                 raise ValueError("a learner's name is not a plain word")
             targets = Targets({name: (low, high) for name, (low, high) in record.pop("targets").items()})
             settings = Settings(**record.pop("settings"))
-            return cls(Path(folder), settings, learners, targets, stored_settings=stored["settings"], **record)
+            known = {each.name: record[each.name] for each in fields(cls) if each.name in record}
+            return cls(Path(folder), settings, learners, targets, stored_settings=stored["settings"], **known)
 
     @classmethod
     def planned(cls, folder: Path, learners: Sequence[Learner], data: "DataSet") -> Self:
@@ -112,10 +112,7 @@ class Run:
             | {"settings": x.settings.model_dump()}
             for x in self.learners
         ]
-        stored |= {
-            name: getattr(self, name)
-            for name in ("extractors", "holdout", "reading", "blend_of", "mixed_inputs", "versions")
-        }
+        stored |= {name: getattr(self, name) for name in ("extractors", "holdout", "reading", "blend_of", "versions")}
         _write_json(self.folder / "run.json", stored)
 
     def require_like(self, new: "Run") -> None:
@@ -166,6 +163,9 @@ class Run:
     def final_stage(self) -> Stage:
         return "cohort" if self.settings.uses_cohort else "network" if self.settings.anchor else "physiology"
 
+    def extractors_of(self, learner: Learner) -> list[str]:
+        return [each["name"] for each in self.extractors if learner.name in each.get("learners", [learner.name])]
+
     def outcome_path(self, task: str) -> Path:
         return self.folder / task / "outcome.safetensors"
 
@@ -215,8 +215,8 @@ def started_tasks(folder: Path) -> list[str]:
 
 def require_run_folder(folder: Path) -> None:
     """Refuse a folder that holds anything but a run, or what an operating system leaves."""
-    if folder.exists() and not folder.is_dir():
-        raise EpicError(f"{folder} is a file, and a run needs a folder. {ANOTHER_FOLDER}")
+    if not (nearest := next(each for each in (folder, *folder.absolute().parents) if each.exists())).is_dir():
+        raise EpicError(f"{nearest} is a file, and a run needs a folder. {ANOTHER_FOLDER}")
     if (folder / "run.json").exists():
         Run.open(folder)
     elif folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):

@@ -18,7 +18,6 @@ from epic_kit.evaluation.task import Task
 from epic_kit.models.compute import for_workers, one_thread
 from epic_kit.models.learners import Compute, Learner
 
-WIDE = 256  # a Transformer of this width keeps all cores busy by itself, so its tasks go one by one
 LOOK_S = 0.5  # between looks at the progress
 ESTIMATE_AFTER_S = 3.0
 
@@ -40,7 +39,7 @@ class Job:
 
     @property
     def wide(self) -> bool:
-        return any(each.kind == "transformer" and each.settings.width >= WIDE for each in self.run.learners)
+        return any(each.wide for each in self.run.learners)
 
 
 def train_jobs(jobs: Sequence[Job], processes: int) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,28 +19,22 @@ from epic_kit.jobs.training import Training
 from epic_kit.models.learners import TRANSFORMER, Learner, free_name
 from epic_kit.models.predictions import BasePredictions, resampled
 
-SAME_FEATURES = {"normalise", "smoothing_s", "settling"}
+SAME_FEATURES = {"inputs", "channels", "normalise", "smoothing_s", "settling"}
 
 
 def blend(runs: Sequence[Path | str], run_dir: Path | str) -> Training:
     """Blend finished runs on the same data into `run_dir`, which then stands on its own. No model is run.
 
-    The anchors, the cohort and the shared settings are those of the first run that has an anchor.
+    The anchors, the cohort and the shared settings are those of the first run that has the most stages.
     """
     folders, folder = [Path(each) for each in ([runs] if isinstance(runs, str | PathLike) else runs)], Path(run_dir)
     if len({each.resolve() for each in folders}) < max(2, len(folders)):
         raise EpicError("Name at least two runs to blend, each once.")
-    sources = sorted(map(Run.open, folders), key=lambda run: not run.settings.anchor)
+    sources = sorted(map(Run.open, folders), key=lambda run: (-len(run.stages), -run.format_version))
     first, outcomes = sources[0], [run.outcomes() for run in sources]
     tasks = list(outcomes[0])
     for other, own in zip(sources[1:], outcomes[1:], strict=True):
         require_same_data(first, other, tasks, list(own))
-        if (first.settings.inputs, first.settings.channels, first.extractors) != (
-            other.settings.inputs,
-            other.settings.channels,
-            other.extractors,
-        ):
-            first = replace(first, mixed_inputs=True)
 
     renamed: list[dict[str, Learner]] = []
     learners: list[Learner] = []
@@ -52,6 +47,7 @@ def blend(runs: Sequence[Path | str], run_dir: Path | str) -> Training:
     settings = first.settings.model_copy(update={"model": tuple(learner.name for learner in learners)})
     names = [run.folder.resolve().name for run in sources]
     new = replace(first, folder=folder, settings=settings, learners=learners, blend_of=names)
+    new = replace(new, extractors=_extractors(sources, renamed))
     new = replace(new, versions=library_versions(), format_version=FORMAT_VERSION)
     blended = {task: _blended(new, task, sources, [own[task] for own in outcomes], renamed) for task in tasks}
 
@@ -64,11 +60,11 @@ def blend(runs: Sequence[Path | str], run_dir: Path | str) -> Training:
         for task, outcome in blended.items():
             for run, copies in zip(sources, renamed, strict=True):
                 for learner in run.learners:
-                    for member in range(len(outcome.held)):
+                    for member in range(outcome.members_of(copies[learner.name].name)):
                         _copy_member(
                             learner.path(run.folder / task, member), copies[learner.name].path(folder / task, member)
                         )
-            features = {x.settings.model_dump_json(include=SAME_FEATURES) for x in learners}
+            features = {(x.settings.model_dump_json(include=SAME_FEATURES), *new.extractors_of(x)) for x in learners}
             if len(features) == 1 and len(outcome.held) == len(outcomes[0][task].held):
                 _copy(first.folder / task / sample.FILE, folder / task / sample.FILE)
             outcome.save(new.outcome_path(task))
@@ -84,6 +80,18 @@ def require_same_data(first: Run, other: Run, tasks: Sequence[str], other_tasks:
             raise EpicError(f"{pair} are of other data: they differ in {changed[0]}.")
 
 
+def _extractors(sources: Sequence[Run], renamed: Sequence[dict[str, Learner]]) -> list[dict[str, Any]]:
+    """Those of all the runs, each with the learners that read it."""
+    found: dict[str, dict[str, Any]] = {}
+    for run, copies in zip(sources, renamed, strict=True):
+        for stored in run.extractors:
+            record = found.setdefault(name := stored["name"], stored | {"learners": []})
+            if record["fingerprint"] != stored["fingerprint"]:
+                raise EpicError(f"The runs have different extractors of the name {name!r}. Give each its own name.")
+            record["learners"] += [copies[x.name].name for x in run.learners if name in run.extractors_of(x)]
+    return list(found.values())
+
+
 def _blended(
     new: Run, task: str, sources: Sequence[Run], outcomes: Sequence[Outcome], renamed: Sequence[dict[str, Learner]]
 ) -> Outcome:
@@ -92,7 +100,7 @@ def _blended(
     values = [{name: rows for name, rows in part.values.items() if "." not in name} for part in parts]
     usual: dict[str, np.ndarray] = {}
     for run, outcome, learners in zip(sources, outcomes, renamed, strict=True):
-        usual |= {learners[name].name: rows[:splits] for name, rows in outcome.usual.items()}
+        usual |= {learners[name].name: rows for name, rows in outcome.usual.items()}
         for part, own, terms in zip(parts, [outcome.test, *outcome.held], values, strict=False):
             if not _same_trials(part, own):
                 raise EpicError(
@@ -103,7 +111,7 @@ def _blended(
             for term, rows in own.values.items():
                 name, dot, kind = term.partition(".")
                 if dot:
-                    terms[f"{learners[name].name}.{kind}"] = resampled(rows[:splits], *times).astype(np.float32)
+                    terms[f"{learners[name].name}.{kind}"] = resampled(rows, *times).astype(np.float32)
     test, *held = (replace(part, values=dict(sorted(terms.items()))) for part, terms in zip(parts, values, strict=True))
     if (priors := first.blend) is None:
         from epic_kit.competition.scenarios import BLENDS

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from epic_kit.competition.layout import parse_name
-from epic_kit.core.constants import DEFAULT_RUN, LABEL_STEP_MS, SENSORS, BackendName, Device
+from epic_kit.core.constants import DEFAULT_RUN, LABEL_STEP_MS, BackendName, Device
 from epic_kit.core.errors import EpicError
 from epic_kit.core.files import output, require_writable
 from epic_kit.core.series import interpolate
 from epic_kit.core.trials import Trial
-from epic_kit.evaluation.ensemble import Ensemble, run_extractors
+from epic_kit.evaluation.ensemble import Ensemble, Reading
 from epic_kit.evaluation.run import Run
 from epic_kit.io.clock import regular_times
 from epic_kit.io.inputs import Loaded, try_inputs
@@ -24,7 +24,6 @@ from epic_kit.io.options import Pairs, ReadOptions
 from epic_kit.io.recording import files_of
 from epic_kit.models.learners import Compute
 from epic_kit.signals.extractor import Extractor
-from epic_kit.signals.tracks import track_names
 
 
 class Frames(dict[Any, pd.DataFrame]):
@@ -84,29 +83,21 @@ def predict(
     inputs = [file for key in sources if out and isinstance(key, Path) and key.exists() for file in files_of(key)]
     targets = _targets(list(sources), Path(out), inputs, force) if out else {}
     run = Run.open(run_dir)
-    extractors = run_extractors(run, extractors)
-    needed = [name for each in extractors for name in each.sensors if name not in SENSORS]
-    columns = (*run.settings.channels, *needed)
-    names = track_names(columns, extractors) if run.settings.inputs == "tracks" else columns
-    ensemble = Ensemble(run, model, Compute(device, backend), names)
+    ensemble = Ensemble(run, model, extractors, Compute(device, backend))
 
-    told = {"sensors": sensors, "units": units, "rate_hz": rate_hz, "time_unit": time_unit, "decimal": decimal}
-    wanted = {"channels": run.settings.channels, "columns": needed, "require": not ensemble.can_do_without}
-    recordings, notes = _read(run, sources, wanted, {key: value for key, value in told.items() if value}, extractors)
-    trials = []
-    for place, (key, recording) in enumerate(zip(sources, recordings, strict=True)):
-        about, series = recording.about, recording.inputs.with_columns(names)
-        if np.isnan(series.values).all():
-            raise EpicError(
-                f"{about.source}: every sensor that the run reads ({', '.join(columns)}) is missing, empty, stuck or "
-                "only noise, so there is nothing to predict from."
-            )
-        ids = parse_name(key.name) if isinstance(key, Path) else None
-        subject = "" if same_subject else str(ids[0]) if ids else f"recording {place}"
-        time_ms = regular_times(about.start_ms, about.end_ms, 1000 / LABEL_STEP_MS)
-        trials.append(Trial(subject, "", about.source, series, time_ms, None))
+    options = {"sensors": sensors, "units": units, "rate_hz": rate_hz, "time_unit": time_unit, "decimal": decimal}
+    told = {key: value for key, value in options.items() if value or value == 0}
+    ids = [parse_name(key.name) if isinstance(key, Path) else None for key in sources]
+    subjects = ["" if same_subject else str(own[0]) if own else f"recording {n}" for n, own in enumerate(ids)]
+    read: dict[Reading, list[Trial]] = {}
+    for reading in dict.fromkeys(ensemble.readings.values()):
+        recordings, notes = _read(run, sources, reading, told, require=not ensemble.can_do_without)
+        read[reading] = [_trial(subject, each, reading) for subject, each in zip(subjects, recordings, strict=True)]
+    trials = next(iter(read.values()))
+    for others in read.values():  # one device's sensors need not start and end together
+        others[:] = [replace(other, time_ms=trial.time_ms) for other, trial in zip(others, trials, strict=True)]
 
-    frames, (clips, mean, spread) = Frames(), ensemble.predict(trials)
+    frames, (clips, mean, spread) = Frames(), ensemble.predict(read)
     for key, trial, clip, *parts in zip(sources, trials, clips, mean, spread, strict=True):
         header = [*run.targets.names, *(f"{name}_sd" for name in run.targets.names)]
         frames[key] = frame = pd.DataFrame(interpolate(np.hstack(parts), clip.time_ms, trial.time_ms), columns=header)
@@ -118,7 +109,7 @@ def predict(
         with output(target, inputs, force) as scratch:
             frames[key].round(4 + _more_decimals(run)).to_csv(scratch, index=False)
 
-    missing = {tuple(name for name in names if np.isnan(trial.inputs[name]).all()) for trial in trials}
+    missing = {tuple(name for name in trial.inputs.names if np.isnan(trial.inputs[name]).all()) for trial in trials}
     rmse, constant, worth = ensemble.worth(missing - {()})
     if run.settings.normalise and 1 in Counter(trial.subject for trial in trials).values():
         worth.append(
@@ -128,22 +119,28 @@ def predict(
     return Prediction(frames, ensemble.members, rmse, constant, worth + notes)
 
 
+def _trial(subject: str, recording: Loaded, reading: Reading) -> Trial:
+    about, series = recording.about, recording.inputs.with_columns(reading.names)
+    if np.isnan(series.values).all():
+        raise EpicError(
+            f"{about.source}: every sensor that the run reads ({', '.join([*reading.channels, *reading.others])}) is "
+            "missing, empty, stuck or only noise, so there is nothing to predict from."
+        )
+    time_ms = regular_times(about.start_ms, about.end_ms, 1000 / LABEL_STEP_MS)
+    return Trial(subject, "", about.source, series, time_ms, None)
+
+
 def _read(
-    run: Run, sources: Mapping[Any, Any], wanted: dict[str, Any], told: dict[str, Any], extractors: Sequence[Extractor]
+    run: Run, sources: Mapping[Any, Any], reading: Reading, told: dict[str, Any], require: bool
 ) -> tuple[list[Loaded], list[str]]:
     """Recordings are read as the run's study said its own are, where that fits them and the user says nothing else."""
     borrowed = {key: value for key, value in run.reading.items() if key not in told}
 
     def attempt(keys: Sequence[Any], options: dict[str, Any]) -> dict[Any, Any]:
         labels = [f"data frame {key + 1}" if isinstance(key, int) else "" for key in keys]
-        how = ReadOptions.of(**wanted, **options)
-        return dict(
-            zip(
-                keys,
-                try_inputs([sources[key] for key in keys], run.settings.inputs, how, extractors, labels),
-                strict=True,
-            )
-        )
+        how = ReadOptions.of(channels=reading.channels, columns=reading.others, require=require, **options)
+        results = try_inputs([sources[key] for key in keys], reading.inputs, how, reading.extractors, labels)
+        return dict(zip(keys, results, strict=True))
 
     read, notes = attempt(list(sources), borrowed | told), []
     if borrowed and (fitting := [key for key in read if isinstance(read[key], Loaded)]):

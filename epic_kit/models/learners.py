@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, get_args
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from epic_kit.core.settings import Settings
 from epic_kit.io import store
 
 TRANSFORMER, TRANSFORMER_RECIPE = "transformer", "the multi-scale Transformer"
+WIDE = 256  # a Transformer of this width keeps all cores busy by itself, so its tasks go one by one
 Kind = Literal["transformer", "module", "regressor"]
 
 
@@ -76,6 +77,15 @@ class Compute:
     members_at_once: int | None = None
     tensorboard: bool = False
 
+    def __post_init__(self) -> None:
+        for what, chosen, known in (("device", self.device, Device), ("back end", self.backend, BackendName)):
+            if chosen not in get_args(known):
+                raise EpicError(f"The {what} must be one of {', '.join(get_args(known))}, not {chosen!r}.")
+        if self.members_at_once is not None and not (
+            isinstance(self.members_at_once, int) and self.members_at_once > 0
+        ):
+            raise EpicError(f"members_at_once must be a whole number, 1 or more, not {self.members_at_once!r}.")
+
 
 @dataclass(frozen=True)
 class Learner:
@@ -87,6 +97,10 @@ class Learner:
     built_in: str  # the name that it has here; empty for a user's own
     settings: Settings
     own: Any = field(default=None, compare=False)  # a user's object or FILE.py:OBJECT, which a run never stores
+
+    @property
+    def wide(self) -> bool:
+        return self.kind == "transformer" and self.settings.width >= WIDE
 
     @property
     def outputs_per_target(self) -> int:

@@ -27,7 +27,7 @@ from epic_kit.core.constants import (
     Device,
 )
 from epic_kit.core.errors import EpicError
-from epic_kit.core.files import atomic
+from epic_kit.core.files import atomic, require_writable
 from epic_kit.evaluation.results import final_traces
 from epic_kit.evaluation.run import Run
 from epic_kit.models.learners import TRANSFORMER, Compute
@@ -78,6 +78,7 @@ def submit(
     prefix = f"Ablation_{ablate}_" if ablate else submission_name(team, 0).removesuffix("0.zip")
     path = Path(out) / f"{prefix}{_next_number(Path(out), prefix) if attempt is None else attempt}.zip"
     _require_new(path)
+    require_writable(path)
     run = Run.open(run_dir)
     if run.is_study:
         raise EpicError(f"The run in {run.folder} is of a study, which has no zip. `epic report` shows its results.")
