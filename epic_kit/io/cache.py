@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ Stamp = list[int]  # size, inode, modification time and change time
 class Entry:
     facts: dict[str, Any]
     arrays: dict[str, Any]  # at least one; from the cache, the one named MAPPED is a `store.Mapped`
+    also: dict[str, "Entry"] = field(default_factory=dict)  # by shelf, what the same reading gave for other shelves
 
 
 def save_pack(shelf: str, entries: Mapping[str, Entry]) -> dict[str, Entry]:

@@ -1,7 +1,9 @@
 """Recordings as the models' inputs, through the cache, with what the checks of a data set need to know of each."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -19,12 +21,15 @@ from epic_kit.io.header import FileFault
 from epic_kit.io.leaks import Marks, marks_of
 from epic_kit.io.options import ReadOptions
 from epic_kit.io.readers import Read, Reader, as_fault, read_all
-from epic_kit.io.recording import NO_OPTIONS, Inputs, Session, as_inputs, files_of, read_session
+from epic_kit.io.recording import NO_OPTIONS, Inputs, Session, as_inputs, columns_in, files_of, read_session
 from epic_kit.signals import TRACKS_VERSION
 from epic_kit.signals.extractor import Extractor
 from epic_kit.signals.units import typical_levels
 
 Companions = Mapping[Path, Sequence[Path]]  # for a recording, the files that hold its other sensors on the same clock
+Choice = tuple[Inputs, tuple[str, ...]]  # a kind of inputs, and the sensors to make them of; none means all
+
+_CHOICES: ContextVar[frozenset[Choice]] = ContextVar("choices", default=frozenset())
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class About:
     """What is known of a recording beside its inputs."""
 
     source: str  # its path, or a name for its data frame
-    digest: str  # of its content
+    digest: str  # of its file's content; a study adds that of a data frame
     rates_hz: dict[str, float]  # of each of its sensors and other columns
     start_ms: float
     end_ms: float
@@ -113,12 +118,21 @@ def try_inputs(
         name = str(paths.get(place) or (names[place] if names else f"data frame {place + 1}"))
         if place not in paths:
             try:
-                session = read_session(source, options)
-                reads[place] = Read(_digest_of(session), _entry(session, inputs, extractors))
+                reads[place] = Read("", _entry(_session(source, options), inputs, extractors))
             except EpicError as error:
                 reads[place] = FileFault(name, *as_fault(error, name).args[1:])
         results.append(loaded(read, name) if isinstance(read := reads[place], Read) else read)
     return results
+
+
+@contextmanager
+def reading_once(choices: Iterable[Choice]) -> Iterator[None]:
+    """Meanwhile, a file that has to be parsed for one of these choices goes into the cache for all of them."""
+    token = _CHOICES.set(frozenset(choices))
+    try:
+        yield
+    finally:
+        _CHOICES.reset(token)
 
 
 def recording_reader(
@@ -127,10 +141,17 @@ def recording_reader(
     from epic_kit.signals.tracks import extractors_for
 
     extractors_for((), extractors)  # refuses what is no extractor
-    decisive = (TRACKS_VERSION, options, [extractor.fingerprint for extractor in extractors])
-    name = f"{inputs}-{digest(repr(decisive).encode())[:16]}"
-    parse = partial(_parse, inputs=inputs, options=options, extractors=tuple(extractors), companions=companions or {})
-    return Reader(name, parse, partial(_files_of, companions=companions or {}))
+    fingerprints = [extractor.fingerprint for extractor in extractors]
+
+    def shelf(own: ReadOptions) -> str:
+        return f"{inputs}-{digest(repr((TRACKS_VERSION, own, fingerprints)).encode())[:16]}"
+
+    choices = [replace(options, channels=channels) for kind, channels in _CHOICES.get() if kind == inputs]
+    others = {shelf(own): own for own in choices if own != options}
+    parse = partial(
+        _parse, inputs=inputs, options=options, others=others, extractors=tuple(extractors), companions=companions or {}
+    )
+    return Reader(shelf(options), parse, partial(_files_of, companions=companions or {}))
 
 
 def _files_of(path: Path, companions: Companions) -> list[Path]:
@@ -172,26 +193,76 @@ def gaps_of(series: Series, sensors: Sequence[str], inputs: Inputs) -> dict[str,
 
 
 def _parse(
-    paths: list[Path], inputs: Inputs, options: ReadOptions, extractors: Sequence[Extractor], companions: Companions
+    paths: list[Path],
+    inputs: Inputs,
+    options: ReadOptions,
+    others: Mapping[str, ReadOptions],
+    extractors: Sequence[Extractor],
+    companions: Companions,
 ) -> Iterator[cache.Entry | FileFault]:
+    """`others` differ from `options` in their channels alone. Each one's entry is made of the same samples."""
+    choices = [own.channels for own in (options, *others.values())]
+    widest = replace(options, channels=tuple(n for n in SENSORS if all(choices) and any(n in own for own in choices)))
+
+    def entries(parts: Sequence[Path]) -> cache.Entry:
+        sessions = [_session(part, widest) for part in parts]
+        made: dict[tuple, np.ndarray] | None = {} if others else None
+
+        def entry(own: ReadOptions) -> cache.Entry:
+            return _entry(_joined([_narrowed(session, own) for session in sessions]), inputs, extractors, made)
+
+        def possible(own: ReadOptions) -> bool:
+            return not own.require or all(set(own.channels) <= set(each.recording.signals) for each in sessions)
+
+        if not possible(options):  # reading it so tells which sensor it lacks
+            sessions = [_session(part, options) for part in parts]
+        return replace(entry(options), also={shelf: entry(own) for shelf, own in others.items() if possible(own)})
+
     for path in paths:
         try:
-            sessions = [read_session(part, options) for part in (path, *companions.get(path, ()))]
-            yield _entry(_joined(sessions) if sessions[1:] else sessions[0], inputs, extractors)
+            yield entries([path, *companions.get(path, ())])
         except (EpicError, OSError) as error:
             yield as_fault(error, path)
 
 
+def _session(source: Any, options: ReadOptions) -> Session:
+    """Where a recording may lack sensors, it may also have none but those that were not chosen."""
+    try:
+        return read_session(source, options)
+    except EpicError:
+        everything = replace(options, channels=())
+        if options.require or not options.channels or columns_in(source, options) or not columns_in(source, everything):
+            raise
+    return _narrowed(read_session(source, everything), options)
+
+
+def _narrowed(session: Session, options: ReadOptions) -> Session:
+    """With only the chosen sensors. If that leaves nothing, gaps keep its clock, under names that no track reads."""
+    signals = session.recording.signals
+    chosen = {name: own for name, own in signals.items() if name in (*(options.channels or SENSORS), *options.columns)}
+    gaps = {
+        f"unused {name.removeprefix('unused ')}": [
+            replace(each, values=np.broadcast_to(np.float32(np.nan), len(each.values))) for each in own
+        ]
+        for name, own in signals.items()
+    }
+    return replace(session, recording=Recording(chosen or gaps))
+
+
 def _joined(sessions: Sequence[Session]) -> Session:
+    if len(sessions) == 1:
+        return sessions[0]
     signals = {name: stretches for session in sessions for name, stretches in session.recording.signals.items()}
     names = sorted(signals, key=lambda name: (*SENSORS, name).index(name))
     stimuli = next((session.stimuli for session in sessions if session.stimuli), [])
     return Session(Recording({name: signals[name] for name in names}), stimuli)
 
 
-def _entry(session: Session, inputs: Inputs, extractors: Sequence[Extractor]) -> cache.Entry:
+def _entry(
+    session: Session, inputs: Inputs, extractors: Sequence[Extractor], made: dict[tuple, np.ndarray] | None = None
+) -> cache.Entry:
     recording = session.recording
-    series, marks = as_inputs(recording, inputs, extractors), marks_of(recording)
+    series, marks = as_inputs(recording, inputs, extractors, made=made), marks_of(recording)
     about = {
         "rates_hz": {name: stretches[0].rate_hz for name, stretches in recording.signals.items()},
         "start_ms": recording.start_ms,
@@ -203,12 +274,3 @@ def _entry(session: Session, inputs: Inputs, extractors: Sequence[Extractor]) ->
     facts = {"start_ms": series.start_ms, "rate_hz": series.rate_hz, "names": series.names, "about": about}
     place = cache.MAPPED if inputs == "raw" else "values"
     return cache.Entry(facts, {place: series.values, "marks": marks.hashes, "places": marks.places})
-
-
-def _digest_of(session: Session) -> str:
-    parts = [
-        (name, float(signal.start_ms), float(signal.rate_hz), digest(signal.values.tobytes()))
-        for name, stretches in session.recording.signals.items()
-        for signal in stretches
-    ]
-    return digest(repr((parts, session.stimuli)).encode())

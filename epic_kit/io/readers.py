@@ -47,7 +47,10 @@ class _Job:
 
     @property
     def key(self) -> str:
-        return f"{self.digest}{self.path.suffix.lower()}.{self.reader.name}"
+        return self.key_on(self.reader.name)
+
+    def key_on(self, shelf: str) -> str:
+        return f"{self.digest}{self.path.suffix.lower()}.{shelf}"
 
     @property
     def work(self) -> int:
@@ -134,6 +137,7 @@ def _build(jobs: list[_Job]) -> dict[str, cache.Entry | FileFault]:
     """Parse files of one reader into one pack. A fault's source is cut down to what follows the job's path."""
     reader = jobs[0].reader
     entries, faults = {}, {}
+    others: dict[str, dict[str, cache.Entry]] = defaultdict(dict)
     for job, parsed in zip(jobs, reader.parse([job.path for job in jobs]), strict=True):
         if any(not file.exists() or cache.stamp_of(file) != stamp for file, stamp in job.stamps.items()):
             parsed = EpicError("the file changed while it was being read.")
@@ -143,6 +147,10 @@ def _build(jobs: list[_Job]) -> dict[str, cache.Entry | FileFault]:
             faults[job.key] = FileFault(within, line, cause)
         else:
             entries[job.key] = parsed
+            for shelf, entry in parsed.also.items():
+                others[shelf][job.key_on(shelf)] = entry
+    for shelf, own in others.items():
+        cache.save_pack(shelf, own)
     return {**(cache.save_pack(reader.name, entries) if entries else {}), **faults}
 
 

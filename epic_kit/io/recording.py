@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -73,6 +74,24 @@ def read_session(source: Any, options: ReadOptions = NO_OPTIONS, advance: Advanc
     for sensor in signals:  # one at a time, so that only one is in memory twice
         signals[sensor] = in_standard_units(Recording({sensor: signals[sensor]}), name).signals[sensor]
     return Session(Recording(signals), samples.stimuli, notes)
+
+
+def columns_in(source: Any, options: ReadOptions = NO_OPTIONS) -> tuple[str, ...]:
+    """The sensors and further columns that `read_session` would give, from the header alone. A bad one has none."""
+    found: dict[str, int] = {}
+
+    def pick(labels: Sequence[Label]) -> dict[str, int]:
+        found.update(choose(tuple(labels), options))
+        raise EpicError("That is all that was asked.")
+
+    source = Path(source) if isinstance(source, str | os.PathLike) else source
+    with suppress(EpicError, OSError):
+        if isinstance(source, Path) and (device := _device(source)):
+            files_of(source)
+            device(source, pick, lambda share: None)
+        else:
+            pick(open_sheet(source, "", (*(column for _, column in options.sensors), *options.columns)).labels)
+    return tuple(found)
 
 
 def files_of(path: Path) -> list[Path]:
@@ -155,13 +174,14 @@ def as_inputs(
     inputs: Inputs,
     extractors: Sequence[Extractor] = (),
     advance: Advance | None = None,
+    made: dict[tuple, np.ndarray] | None = None,
 ) -> Series:
-    """What a model reads: the recording's slow tracks, or its sensors at 1 kHz."""
+    """What a model reads: the recording's slow tracks, or its sensors at 1 kHz. `made` is for `make_tracks`."""
     recording = Recording.of(recording) if isinstance(recording, Series) else recording
     if inputs == "tracks":
         from epic_kit.signals.tracks import make_tracks
 
-        return make_tracks(recording, extractors, advance)
+        return make_tracks(recording, extractors, advance, made)
     start_ms = recording.start_ms
     steps = round((recording.end_ms - start_ms) * RAW_HZ / 1000) + 1
     values = np.full((len(recording.signals), steps), np.nan, np.float32)

@@ -71,11 +71,15 @@ def tracks_of(sensor: str, extractors: Sequence[Extractor] = ()) -> tuple[str, .
 
 
 def make_tracks(
-    recording: Recording, extractors: Sequence[Extractor] = (), advance: Callable[[float], object] | None = None
+    recording: Recording,
+    extractors: Sequence[Extractor] = (),
+    advance: Callable[[float], object] | None = None,
+    made: dict[tuple, np.ndarray] | None = None,
 ) -> Series:
     """Tracks at 5 Hz. Which ones depends only on the sensors present; NaN marks where a sensor cannot tell.
 
-    `advance` is called with each further share of the work that is done. The shares add up to 1.
+    `advance` is called with each further share of the work that is done. The shares add up to 1. Calls on different
+    sensors of one recording can share `made`, so that no extractor does the same work twice.
     """
     chosen = extractors_for(recording.signals, extractors)
     names = tuple(track for extractor in chosen for track in extractor.tracks)
@@ -88,6 +92,11 @@ def make_tracks(
     steps = int((recording.end_ms - start_ms) / STEP_MS + 1e-5) + 1
     values = np.full((steps, len(names)), np.nan, np.float32)
     for extractor in chosen:
+        key = start_ms, steps, extractor.sensors, *extractor.tracks
+        columns = [names.index(track) for track in extractor.tracks]
+        if made is not None and key in made:
+            values[:, columns] = made[key]
+            continue
         for signals in _pieces({sensor: recording.signals[sensor] for sensor in extractor.sensors}):
             covered = [signal.covers(start_ms, TRACK_HZ, steps) for signal in signals.values()]
             first, stop = min(part.start for part in covered), max(part.stop for part in covered)
@@ -95,6 +104,8 @@ def make_tracks(
                 for name, track in extractor(signals, start_ms + STEP_MS * np.arange(first, stop)).items():
                     known = np.abs(track) <= np.finfo(np.float32).max
                     np.copyto(values[first:stop, names.index(name)], track, where=known)
+        if made is not None:
+            made[key] = values[:, columns]
         if advance:
             advance(len(extractor.sensors) / sum(len(each.sensors) for each in chosen))
     return Series(start_ms, TRACK_HZ, names, values)

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 
+from epic_kit.core.files import digest
 from epic_kit.io.inputs import About, Loaded, loaded, recording_reader, try_inputs
 from epic_kit.io.options import ReadOptions
 from epic_kit.io.readers import Read, read_all
@@ -21,7 +23,11 @@ def read_recordings(
     """Those that can be read. The faults of the rest are added to `faults`."""
     results = try_inputs([s.content for s in sources], inputs, options, extractors, [s.name for s in sources])
     faults += [str(result) for result in results if not isinstance(result, Loaded)]
-    readable = [(source, each) for source, each in zip(sources, results, strict=True) if isinstance(each, Loaded)]
+    readable = [
+        (source, _hashed(source, each))
+        for source, each in zip(sources, results, strict=True)
+        if isinstance(each, Loaded)
+    ]
     groups = _groups(readable, faults)
 
     companions = {first[0].content: [source.content for source, _ in rest] for first, *rest in groups if rest}
@@ -36,6 +42,18 @@ def read_recordings(
         else:
             faults.append(str(read))
     return recordings
+
+
+def _hashed(source: Source, recording: Loaded) -> Loaded:
+    """A data frame is known by all its content, as a file is, whichever of its sensors were read."""
+    if isinstance(frame := source.content, Path):
+        return recording
+    import pandas as pd
+
+    numbered = frame.index.dtype.kind == "i" and frame.index.name is None  # any other index may hold the times
+    rows = pd.util.hash_pandas_object(frame, index=not numbered, categorize=False).to_numpy()
+    content = repr(list(frame.columns)).encode() + rows.tobytes()
+    return replace(recording, about=replace(recording.about, digest=digest(content)))
 
 
 def _groups(recordings: Sequence[Recorded], faults: list[str]) -> list[list[Recorded]]:

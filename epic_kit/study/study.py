@@ -16,14 +16,14 @@ from epic_kit.core.trials import Targets
 from epic_kit.io.health import Health, listed, unit_faults
 from epic_kit.io.inputs import Loaded, RecordedTrial, gaps_of
 from epic_kit.io.options import TIME
-from epic_kit.io.recording import Inputs
+from epic_kit.io.recording import Inputs, columns_in
 from epic_kit.signals.extractor import Extractor
 from epic_kit.study.definition import Definition, definition_of, in_keys, read_definition
 from epic_kit.study.ids import in_order, order_of
 from epic_kit.study.ratings import Showing, read_showings
 from epic_kit.study.recordings import read_recordings
 from epic_kit.study.sources import Source, frames_of, matches
-from epic_kit.study.trials import Findings, Piece, pieces_of, trials_of
+from epic_kit.study.trials import WHOLE_SESSION, Findings, Piece, pieces_of, trials_of
 
 
 @dataclass(frozen=True)
@@ -95,13 +95,7 @@ class Study:
         extractors = (*ready, *extractors)
         needed = list(dict.fromkeys(name for extractor in extractors for name in extractor.sensors))
         options = definition.options(channels, [name for name in needed if name not in SENSORS])
-        ratings = self._sources("ratings", findings.faults)
-        showings = [showing for source in ratings for showing in read_showings(source, definition, findings.faults)]
-        subjects = {showing.subject for showing in showings} | set(definition.skip_subjects)
-        recordings = self._sources("recordings", findings.faults, subjects)
-        if not set(definition.ratings) & set(definition.recordings) and not self.frames:
-            tables = {source.name for source in ratings}  # which the recordings' pattern may fit as well
-            recordings = [source for source in recordings if source.name not in tables]
+        showings, recordings = self._listed(findings.faults)
         loaded = read_recordings(recordings, inputs, options, extractors, findings.faults)
 
         present = {name for _, recording in loaded for name in recording.about.sensors}
@@ -124,12 +118,29 @@ class Study:
             trials=trials,
             sensors=sensors,
             extractors=extractors,
-            digests=self._digests(trials),
+            digests=self._digests(trials, showings),
             gaps={trial.name: _gaps(trial, columns, inputs) for trial in trials},
             folder=self.path.parent if self.path else None,
             faults=[in_keys(fault) for fault in dict.fromkeys(findings.faults)],
             warnings=[] if findings.faults else _warnings(findings),  # a broken file would look like a missing one
         )
+
+    def sensors(self) -> tuple[str, ...]:
+        """Those that any recording has, from the headers alone."""
+        options = self.definition.options()
+        found = {name for source in self._listed([])[1] for name in columns_in(source.content, options)}
+        return tuple(name for name in SENSORS if name in found)
+
+    def _listed(self, faults: list[str]) -> tuple[list[Showing], list[Source]]:
+        """The ratings, and the recordings still unread."""
+        definition, ratings = self.definition, self._sources("ratings", faults)
+        showings = [showing for source in ratings for showing in read_showings(source, definition, faults)]
+        subjects = {showing.subject for showing in showings} | set(definition.skip_subjects)
+        recordings = self._sources("recordings", faults, subjects)
+        if not set(definition.ratings) & set(definition.recordings) and not self.frames:
+            tables = {source.name for source in ratings}  # which the recordings' pattern may fit as well
+            recordings = [source for source in recordings if source.name not in tables]
+        return showings, recordings
 
     def _sources(self, key: str, faults: list[str], subjects: Collection[str] = ()) -> list[Source]:
         """The recordings or the ratings, without those to skip."""
@@ -176,12 +187,16 @@ class Study:
             trials, key=lambda trial: (order_of(trial.subject), order_of(trial.stimulus), order_of(trial.name))
         )
 
-    def _digests(self, trials: Sequence[RecordedTrial]) -> dict[str, str]:
+    def _digests(self, trials: Sequence[RecordedTrial], showings: Sequence[Showing]) -> dict[str, str]:
+        """They do not depend on the sensors read, although those may end a trial a moment sooner or later."""
         told = self.definition.model_dump_json(exclude={"recordings", "ratings"}, exclude_defaults=True)
         digests = {"the study's definition": digest(told.encode())}
-        for trial in trials:
-            digests[f"the recording of {trial.name}"] = trial.about.digest
-            digests[f"the ratings of {trial.name}"] = digest(np.c_[trial.time_ms, trial.labels].tobytes())
+        digests |= {f"the recording of {trial.name}": trial.about.digest for trial in trials}
+        for showing in showings:
+            name = f"the ratings of {showing.subject}/{showing.stimulus or WHOLE_SESSION}"
+            parts = showing.time_ms, showing.labels, showing.span_ms
+            content = b"".join(np.asarray(part, float).tobytes() for part in parts if part is not None)
+            digests[name] = digest(digests.get(name, "").encode() + content)
         return digests
 
 
