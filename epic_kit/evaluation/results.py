@@ -1,19 +1,21 @@
 """A run's predictions beside the truth, on its validation trials or its test trials, in the targets' own units."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from epic_kit.core import metrics
 from epic_kit.core.errors import EpicError
+from epic_kit.core.trials import Targets
 from epic_kit.evaluation.outcome import Outcome, Traces
 from epic_kit.evaluation.run import Run
 from epic_kit.evaluation.task import group_of
-from epic_kit.models.predictions import BasePredictions, Stage
+from epic_kit.models.predictions import BasePredictions, Stage, resampled
 
 Key = tuple[str, str]  # a task's id and a trial's name
+Labels = Mapping[Key, tuple[np.ndarray, np.ndarray]]  # times [rows] and ratings [rows, targets]
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Results:
     stages: dict[Stage, np.ndarray]  # [rows, targets], for the run's stages and the control
     spread: np.ndarray | None  # the members' standard deviation in the final stage; validation has one member only
     pooled: bool  # whether all a group's trials count the same, as in a study, or all its tasks
+    targets: Targets
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -45,13 +48,32 @@ class Results:
     def keys(self) -> list[Key]:
         return list(zip(self.tasks.tolist(), self.names.tolist(), strict=True))
 
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.starts, append=len(self.time_ms))
+
+    @property
+    def one_scale(self) -> bool:
+        """Whether all the targets' scales are equally long, so that their errors can be averaged as they are."""
+        return bool(np.allclose(self.targets.unit, self.targets.unit[0], atol=0))
+
+    @property
+    def measure(self) -> str:
+        """The name of `errors`."""
+        return "RMSE" if self.one_scale else "RMSE in % of the scale"
+
+    def errors(self, stage: Stage) -> np.ndarray:
+        """`rmse`, fit to be averaged over the targets: on unlike scales, in percent of each one's length."""
+        return self.rmse(stage) * (1 if self.one_scale else 100 / np.ptp([*self.targets.ranges.values()], axis=1))
+
     def rmse(self, stage: Stage) -> np.ndarray:
         """[trials, targets]"""
         return metrics.rmse(self.stages[stage], self.truth, self.starts)
 
     def ccc(self, stage: Stage) -> np.ndarray:
-        """[trials, targets], within each trial."""
-        return metrics.ccc(self.stages[stage], self.truth, self.starts)
+        """[trials, targets], within each trial. Flat ratings have no course to follow, so they give 0."""
+        moves = np.maximum.reduceat(self.truth, self.starts) > np.minimum.reduceat(self.truth, self.starts)
+        return np.where(moves, metrics.ccc(self.stages[stage], self.truth, self.starts), 0)
 
     def mean(self, values: np.ndarray, group: str | None = None) -> float:
         """Of `values` [trials, targets], over one group of tasks or all."""
@@ -67,6 +89,23 @@ class Results:
         """Each trial's times, and its part of `rows`."""
         parts = (np.split(array, self.starts[1:]) for array in (self.time_ms, rows))
         return dict(zip(self.keys, zip(*parts, strict=True), strict=True))
+
+    def at(self, times: Mapping[Key, np.ndarray]) -> "Results":
+        """Only these trials, in this order, interpolated to these times."""
+        place = {key: number for number, key in enumerate(self.keys)}
+        trials, own_ms = [place[key] for key in times], np.split(self.time_ms, self.starts[1:])
+        rows = np.concatenate([self.starts[n] + np.arange(len(own_ms[n])) for n in trials])
+        columns = np.stack([self.truth, *self.stages.values()])[:, rows]
+        truth, *stages = resampled(columns, [own_ms[n] for n in trials], list(times.values()))
+        return replace(
+            self,
+            **{name: getattr(self, name)[trials] for name in ("tasks", "names", "subjects", "stimuli", "units")},
+            starts=np.cumsum([0, *map(len, times.values())])[:-1],
+            time_ms=np.concatenate(list(times.values())),
+            truth=truth,
+            stages=dict(zip(self.stages, stages, strict=True)),
+            spread=None,
+        )
 
     def _within(self, group: str | None) -> tuple[np.ndarray, np.ndarray]:
         rows = np.ones(len(self.groups), bool) if group is None else self.groups == group
@@ -86,9 +125,7 @@ def on_validation(run: Run, outcomes: Mapping[str, Outcome]) -> Results:
     return _joined(run, outcomes, parts)
 
 
-def on_test(
-    run: Run, outcomes: Mapping[str, Outcome], labels: Mapping[Key, tuple[np.ndarray, np.ndarray]] | None = None
-) -> Results:
+def on_test(run: Run, outcomes: Mapping[str, Outcome], labels: Labels | None = None) -> Results:
     """On the test trials that `labels` has times and ratings for; by default on a study's own."""
     if labels is None:
         labels = {(task, n): (own.templates[n], own.truth[n]) for task, own in outcomes.items() for n in own.truth}
@@ -136,4 +173,6 @@ def _joined(run: Run, outcomes: Mapping[str, Outcome], parts: Sequence[tuple[str
     starts = np.cumsum([0, *(len(times) for times, _ in traces[:-1])])
     tasks, names, subjects, stimuli, units = np.transpose(ids)
     spread = columns[-1] if len(columns) > len(stages) else None
-    return Results(tasks, names, subjects, stimuli, units, starts, time_ms, truth, stages, spread, run.is_study)
+    return Results(
+        tasks, names, subjects, stimuli, units, starts, time_ms, truth, stages, spread, run.is_study, run.targets
+    )

@@ -1,6 +1,6 @@
 """Where a run's score comes from: each stage's error, what it gains, and what to beware of."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,18 +39,31 @@ class Gain:
     rmse: float
     interval: metrics.Interval
 
+    @classmethod
+    def of(cls, results: Results, changes: np.ndarray, group: str | None = None) -> "Gain":
+        """From each trial's change, [trials, targets]."""
+        return cls(results.mean(changes, group), results.interval(changes, group))
+
+    @property
+    def clear(self) -> bool:
+        """Whether the interval leaves out 0."""
+        return self.interval is not None and not self.interval[0] <= 0 <= self.interval[1]
+
+    def __neg__(self) -> "Gain":
+        return Gain(-self.rmse, self.interval and (-self.interval[1], -self.interval[0]))
+
     def __str__(self) -> str:
-        return f"{self.rmse:.3f}" + (" (95% interval {:.3f} to {:.3f})".format(*self.interval) if self.interval else "")
+        return f"{self.rmse:z.3f}" + (f" (95% interval {span(self.interval)})" if self.interval else "")
 
 
 @dataclass(frozen=True)
 class Summary:
-    """Its keys are the scenarios' numbers, or what a study holds out."""
+    """Its keys are the scenarios' numbers, or what a study holds out. Its numbers are those of `Results.errors`."""
 
     rmse: dict[int | str, dict[Stage, float]]
     gains: dict[int | str, dict[Stage, Gain]]
-    headline: list[str]  # at most two lines
-    notes: list[str]  # those, and the rest
+    headline: list[str]  # at most two short lines
+    notes: list[str]  # the first of those, and all that the second only points to
     header: list[str]
     rows: list[list[str]]
 
@@ -59,38 +72,58 @@ class Summary:
 
 
 def summarise(run: Run, outcomes: Mapping[str, Outcome], results: Results) -> Summary:
-    errors = {stage: results.rmse(stage) for stage in results.stages}
+    errors = {stage: results.errors(stage) for stage in results.stages}
     changes = {stage: errors[BASELINE[stage]] - errors[stage] for stage in run.stages if stage in BASELINE}
     groups = list(dict.fromkeys(results.groups.tolist()))
-
-    def gain(stage: Stage, group: str | None = None) -> Gain:
-        return Gain(results.mean(changes[stage], group), results.interval(changes[stage], group))
-
     rmse = {key_of(group): {stage: results.mean(errors[stage], group) for stage in run.stages} for group in groups}
-    gains = {key_of(group): {stage: gain(stage, group) for stage in changes} for group in groups}
-    nothing = NOTHING * float(np.ptp([*run.targets.ranges.values()], axis=1).mean() / 2)
+    gains = {key_of(group): {stage: Gain.of(results, changes[stage], group) for stage in changes} for group in groups}
+    nothing = NOTHING * (float(np.ptp([*run.targets.ranges.values()], axis=1)[0]) if results.one_scale else 100) / 2
 
-    def places(stage: Stage, low: float, high: float) -> str:
-        found = [key for key, own in gains.items() if low <= own[stage].rmse < high]
-        where = "" if run.is_study else f" in scenario {', '.join(map(str, found))}"
-        return f"{where}." if found else ""
+    def sentences(verb: str, low: float, high: float) -> dict[Stage, str]:
+        """For each stage whose gain lies in this span somewhere."""
+        found = {stage: [key for key, own in gains.items() if low <= own[stage].rmse < high] for stage in changes}
+        return {
+            stage: f"{SOURCES[stage]} {verb}{_where(run, keys, len(groups))}" for stage, keys in found.items() if keys
+        }
 
-    hurts, idle = (
-        [f"{SOURCES[stage].capitalize()} {verb}{where}" for stage in changes if (where := places(stage, *span))]
-        for verb, span in (("hurts", (-np.inf, -nothing)), ("gains nothing", (-nothing, nothing)))
-    )
-    doubted = {task: own.doubts for task, own in outcomes.items() if own.doubts}
-    doubts = [f"Physiology was set aside in part in {task}: {'; '.join(own)}." for task, own in doubted.items()]
-    more = [f"That is the first of {len(doubts)} such folds."] if len(doubts) > 1 else []
-    headline = [f"Physiology alone lowers the RMSE by {gain('physiology')} against a control without information."]
-    if warnings := doubts[:1] + more + hurts:
-        headline.append(" ".join(warnings))
-    notes = headline[:1] + hurts + idle + doubts
+    hurts, idle = sentences("hurts", -np.inf, -nothing), sentences("gains nothing", -nothing, nothing)
+    doubts = {task: "; ".join(own.doubts) for task, own in outcomes.items() if own.doubts}
+    headline = [_finding(Gain.of(results, changes["physiology"]), results.measure, nothing)]
+    notes = [*headline, *(f"{each.capitalize()}." for each in (*hurts.values(), *idle.values()))]
+    notes += [f"Physiology was set aside in part in {task}: {why}." for task, why in doubts.items()]
     if run.settings.uses_cohort:
         firsts = {group: outcomes[tasks[0]] for group, tasks in grouped(outcomes, group_of).items()}
         notes += [f"{title_of(group)}: {own.caveat}." for group, own in firsts.items() if own.caveat]
+
+    warnings = [hurts[min(hurts, key=lambda stage: min(own[stage].rmse for own in gains.values()))]] if hurts else []
+    warnings += [f"{len(doubts)} of {len(outcomes)} folds set physiology aside in part"] if doubts else []
+    if warnings:
+        more = " See `epic report`." if doubts or len(hurts) > 1 else ""
+        headline.append(f"{'; '.join(warnings).capitalize()}.{more}")
     table = _by_stage(run, results) if run.is_study else stage_table(run, rmse)
     return Summary(rmse, gains, headline, notes, *table)
+
+
+def _finding(gain: Gain, measure: str, nothing: float) -> str:
+    """What physiology alone is worth, against the same model without information."""
+    if gain.rmse < -nothing:
+        return f"Physiology alone hurts: against a control, it raises the {measure} by {-gain}."
+    if gain.rmse > nothing and gain.clear:
+        return f"Physiology alone beats a control: it lowers the {measure} by {gain}."
+    return f"Physiology alone is not clearly better than a control: it gains {gain}."
+
+
+def _where(run: Run, keys: Sequence[int | str], scenarios: int) -> str:
+    *others, last = map(str, keys)
+    if run.is_study:
+        return ""
+    if not others:
+        return f" in scenario {last}"
+    return " in every scenario" if len(keys) == scenarios else f" in scenarios {', '.join(others)} and {last}"
+
+
+def span(interval: metrics.Interval) -> str:
+    return "{:z.3f} to {:z.3f}".format(*interval) if interval else "-"
 
 
 def key_of(group: str) -> int | str:
@@ -118,23 +151,20 @@ def stage_table(run: Run, rmse: Mapping[int | str, Mapping[Stage, float]]) -> Ta
 
 def _by_stage(run: Run, results: Results) -> Table:
     """A row for each stage. Targets on one scale are averaged; others each have their own rows."""
-    names, alike = run.targets.names, len(set(run.targets.ranges.values())) == 1
+    names, alike = run.targets.names, results.one_scale
     blocks = {"": list(range(len(names)))} if alike else {f"{name}: ": [place] for place, name in enumerate(names)}
     singly = list(range(len(names))) if alike and len(names) > 1 else []
     moves = len(results.time_ms) > len(results.starts)  # one rating per trial has no course to follow
-    lengths = np.diff(results.starts, append=len(results.time_ms))
     rows = []
     for prefix, columns in blocks.items():
         for stage in results.stages:
             errors, predicted = results.rmse(stage), results.stages[stage]
-            interval = results.interval(errors[:, columns])
-            within = np.where(lengths[:, None] > 1, results.ccc(stage), 0)
             rows.append(
                 [
                     prefix + stage_title(run, stage),
                     f"{results.mean(errors[:, columns]):.3f}",
-                    "{:.3f} to {:.3f}".format(*interval) if interval else "-",
-                    f"{results.mean(within[:, columns]):z.3f}" if moves else "-",
+                    span(results.interval(errors[:, columns])),
+                    f"{results.mean(results.ccc(stage)[:, columns]):z.3f}" if moves else "-",
                     f"{metrics.ccc(predicted, results.truth)[columns].mean():z.3f}",
                     *(f"{results.mean(errors[:, [place]]):.3f}" for place in singly),
                 ]
