@@ -24,8 +24,10 @@ if TYPE_CHECKING:
     from epic_kit.jobs.opening import open_run as open_run
     from epic_kit.jobs.predict import predict as predict
     from epic_kit.jobs.survey import survey as survey
+    from epic_kit.jobs.sweep import sweep as sweep
     from epic_kit.jobs.training import train as train
     from epic_kit.jobs.windows import windows as windows
+    from epic_kit.reporting.comparison import compare_runs as compare_runs
     from epic_kit.reporting.page import report as report
     from epic_kit.signals.extractor import Extractor as Extractor
     from epic_kit.study.draft import init as init
@@ -39,6 +41,7 @@ _MODULES = {
     "blend": "jobs.blend",
     "check": "competition.submission.check",
     "compare": "competition.submission.score",
+    "compare_runs": "reporting.comparison",
     "features": "io.tracks",
     "fetch": "competition.fetch",
     "init": "study.draft",
@@ -49,6 +52,7 @@ _MODULES = {
     "simulate": "competition.simulate",
     "submit": "competition.submission.submit",
     "survey": "jobs.survey",
+    "sweep": "jobs.sweep",
     "train": "jobs.training",
     "windows": "jobs.windows",
 }

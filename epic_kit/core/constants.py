@@ -9,6 +9,7 @@ LOWEST, NEUTRAL, HIGHEST = 0.5, 5.0, 9.5
 LABEL_STEP_MS = 50
 
 DEFAULT_RUN = Path("runs/default")
+DEFAULT_SWEEP = Path("runs/sweep")
 DEFAULT_SUBMISSIONS = Path("submissions")
 DEFAULT_TEAM = "epic-kit"
 Device = Literal["auto", "cpu", "cuda"]

@@ -13,8 +13,9 @@ from epic_kit.competition.layout import FoldId
 from epic_kit.core.errors import EpicError
 from epic_kit.core.files import atomic
 from epic_kit.evaluation import sample
+from epic_kit.evaluation.comparison import require_same_data
 from epic_kit.evaluation.outcome import Outcome
-from epic_kit.evaluation.run import ANOTHER_FOLDER, FORMAT_VERSION, Run, differing, exclusive, library_versions
+from epic_kit.evaluation.run import ANOTHER_FOLDER, FORMAT_VERSION, Run, exclusive, library_versions
 from epic_kit.jobs.training import Training
 from epic_kit.models.learners import TRANSFORMER, Learner, free_name
 from epic_kit.models.predictions import BasePredictions, resampled
@@ -69,15 +70,6 @@ def blend(runs: Sequence[Path | str], run_dir: Path | str) -> Training:
                 _copy(first.folder / task / sample.FILE, folder / task / sample.FILE)
             outcome.save(new.outcome_path(task))
     return Training.of(new, tasks)
-
-
-def require_same_data(first: Run, other: Run, tasks: Sequence[str], other_tasks: Sequence[str]) -> None:
-    pair = f"The runs in {first.folder} and {other.folder}"
-    if lone := sorted(set(tasks) ^ set(other_tasks)):
-        raise EpicError(f"{pair} have other folds: only one has {lone[0]}.")
-    for task in tasks:
-        if changed := differing(first.data_record(task)["hashes"], other.data_record(task)["hashes"]):
-            raise EpicError(f"{pair} are of other data: they differ in {changed[0]}.")
 
 
 def _extractors(sources: Sequence[Run], renamed: Sequence[dict[str, Learner]]) -> list[dict[str, Any]]:

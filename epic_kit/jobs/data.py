@@ -1,6 +1,6 @@
 """Which data a job is about: some folds of the competition, or a study."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
@@ -12,8 +12,7 @@ from epic_kit.competition.layout import PHYSIOLOGY, Fold, find_folds, list_trial
 from epic_kit.core.errors import EpicError
 from epic_kit.core.settings import Settings
 from epic_kit.evaluation.task import DataSet
-from epic_kit.io.options import ReadOptions
-from epic_kit.io.recording import read_recording
+from epic_kit.io.recording import columns_in
 from epic_kit.signals.extractor import Extractor
 from epic_kit.study import tasks
 from epic_kit.study.holdout import Holdout
@@ -71,15 +70,17 @@ class Selection:
                     f"The run folder {run_dir} lies inside the data folder {root}. Name another with --run-dir."
                 )
 
-    def likely_sensors(self, settings: Settings) -> tuple[str, ...]:
-        """As far as one file tells, for checks that should not wait until all the data is read."""
-        if not settings.channels and self.official:
-            with suppress(EpicError, OSError, StopIteration):  # `load` tells the fault
-                first = next(iter(list_trials(self.official[0].train / PHYSIOLOGY)[0].values()))
-                return tuple(read_recording(first, ReadOptions.of(time_unit="ms")).signals)
-        return settings.channels or ("gsr",)
+    def sensors(self) -> tuple[str, ...]:
+        """As far as headers tell, for what should not wait until all the data is read. `load` tells any fault."""
+        if isinstance(self.data, Study):
+            return self.data.sensors()
+        with suppress(EpicError, OSError):
+            for path in list_trials(self.official[0].train / PHYSIOLOGY)[0].values():
+                if found := columns_in(path):
+                    return found
+        return ()
 
-    def load(self, settings: Settings, also: Sequence[str] = ()) -> DataSet:
+    def load(self, settings: Settings, also: Collection[str] = ()) -> DataSet:
         """The selected tasks, and those among `also` that the data has."""
         if isinstance(self.data, Study):
             return tasks.load_tasks(self.data, settings, self.extractors, self.holdout, self.folds)

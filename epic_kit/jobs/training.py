@@ -1,11 +1,12 @@
 """`train`: from data to a finished run."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from epic_kit.core.constants import DEFAULT_RUN, BackendName, Device
 from epic_kit.core.errors import EpicError
@@ -20,12 +21,17 @@ from epic_kit.evaluation.run import Run, exclusive, require_run_folder, started_
 from epic_kit.evaluation.summary import Summary, summarise
 from epic_kit.evaluation.task import DataSet, group_of
 from epic_kit.evaluation.training import Job, train_jobs
+from epic_kit.io.inputs import reading_once
 from epic_kit.jobs.data import Data, Selection
 from epic_kit.models.compute import choose_compute, fitting_memory
 from epic_kit.models.learners import Compute, Learner, choose_learners, verify_member
 from epic_kit.signals.extractor import Extractor
 from epic_kit.signals.tracks import track_names
 from epic_kit.study.holdout import Holdout
+
+Variants = Mapping[Path, Sequence[Learner]]  # by the run's folder
+Planned = dict[Path, tuple[Run, DataSet]]
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -70,11 +76,35 @@ def train(
     """
     learners = choose_learners(model, resolve_settings(preset, Path(config) if config else None, settings))
     selection = Selection.of(data, scenario, fold, holdout, folds, extractors)
-    return train_runs(selection, {Path(run_dir): learners}, Compute(device, backend, members_at_once, tensorboard))[0]
+    compute, folder = Compute(device, backend, members_at_once, tensorboard), Path(run_dir)
+    return train_runs(selection, {folder: learners}, compute, lambda tasks: Training.of(Run.open(folder), tasks))
 
 
-def train_runs(selection: Selection, variants: Mapping[Path, Sequence[Learner]], compute: Compute) -> list[Training]:
-    """Train each folder's learners on the same data, with all their tasks spread over the cores and the ranks."""
+def train_runs(
+    selection: Selection, variants: Variants, compute: Compute, conclude: Callable[[list[str]], Result]
+) -> Result:
+    """Train each folder's learners on the same data, with all their tasks spread over the cores and the ranks.
+
+    The first rank then calls `conclude` with the ids of the selected tasks, and every rank returns its result.
+    """
+    with joined() as ranks, ExitStack() as locks:
+        _refuse_early(selection, variants, compute)
+        planned = cache(lambda: _plan(selection, variants))
+        ranks.by_first(lambda: len(planned()))  # which fills the cache for the others
+        jobs, processes, reasons = _jobs(planned(), selection, compute)
+        pending = [jobs[place] for place in ranks.by_first(lambda: _claim(planned(), jobs, locks))]
+        if mine := pending[ranks.rank :: ranks.count]:
+            for job in mine if ranks.rank else ():  # on another machine, the same path may hold other data
+                job.run.verify(replace(planned()[job.run.folder][1], tasks=[job.task]))
+            for reason, level in reasons.items():
+                log.log(level, "%sBack end: %s", f"Rank {ranks.rank}. " if ranks.count > 1 else "", reason)
+            train_jobs(mine, processes)
+        ranks.wait()
+        return ranks.by_first(lambda: conclude(list(dict.fromkeys(job.task.id for job in jobs))))
+
+
+def _refuse_early(selection: Selection, variants: Variants, compute: Compute) -> None:
+    """Refuse what cannot be had, before the data is read."""
     if compute.device not in get_args(Device) or compute.backend not in get_args(BackendName):
         raise EpicError(
             f"The device must be one of {get_args(Device)}, and the back end one of {get_args(BackendName)}."
@@ -82,77 +112,75 @@ def train_runs(selection: Selection, variants: Mapping[Path, Sequence[Learner]],
     for folder in variants:
         selection.require_outside(folder)
         require_run_folder(folder)
-
-    with joined() as ranks, ExitStack() as stack:
-        for learners in variants.values():  # refuse what cannot be had before the data is read
-            columns = _columns(
-                selection.likely_sensors(learners[0].settings), selection.extractors, learners[0].settings
-            )
-            fitting_memory(learners, columns, 2, choose_compute(learners, compute, columns)[0], 1)
-        planned: dict[Path, tuple[Run, DataSet]] = {}
-
-        def plan() -> None:
-            loaded: dict[Any, DataSet] = {}
-            # Tasks that a run has already are read too, to prove that this is the same data.
-            started = [task for folder in variants for task in started_tasks(folder)]
-            for folder, learners in variants.items():
-                chosen = learners[0].settings
-                if (key := (chosen.inputs, chosen.channels, chosen.split_seed)) not in loaded:
-                    loaded[key] = selection.load(chosen, started)
-                resolved = chosen.model_copy(update={"channels": loaded[key].sensors})
-                run = Run.planned(folder, [replace(each, settings=resolved) for each in learners], loaded[key])
-                planned[folder] = run, loaded[key]
-
-        ranks.by_first(plan)  # which fills the cache for the others
-        if ranks.rank:
-            plan()
-        jobs, processes = [], core_count()
-        reasons: dict[str, int] = {}
-        for run, data in planned.values():
-            own, processes, why = _jobs(run, data, selection, compute, processes)
-            jobs += own
-            reasons |= why
-
-        def claim() -> list[int]:
-            for run, data in planned.values():
-                stack.enter_context(exclusive(run.folder))
-                run.claim(data)
-            return [place for place, job in enumerate(jobs) if not _finished(job)]
-
-        pending = [jobs[place] for place in ranks.by_first(claim)]
-        if ranks.rank == 0:
-            _announce(jobs, pending)
-        if mine := pending[ranks.rank :: ranks.count]:
-            for job in mine if ranks.rank else ():
-                job.run.verify(replace(planned[job.run.folder][1], tasks=[job.task]))
-            for reason, level in reasons.items():
-                log.log(level, "%sBack end: %s", f"Rank {ranks.rank}. " if ranks.count > 1 else "", reason)
-            train_jobs(mine, processes)
-        ranks.wait()
-        tasks = {folder: [job.task.id for job in jobs if job.run.folder == folder] for folder in variants}
-        return ranks.by_first(lambda: [Training.of(Run.open(folder), own) for folder, own in tasks.items()])
+    needed = [name for extractor in selection.extractors for name in extractor.sensors]
+    likely = selection.sensors() if selection.official else ()  # a study would have to open all its files
+    for learners in variants.values():
+        settings = learners[0].settings
+        sensors = settings.channels or likely or ("gsr",)
+        columns = sensors if settings.inputs == "raw" else track_names([*sensors, *needed], selection.extractors)
+        fitting_memory(learners, columns, 2, choose_compute(learners, compute, columns)[0], 1)
 
 
-def _columns(sensors: Sequence[str], extractors: Sequence[Extractor], settings: Settings) -> Sequence[str]:
-    needed = [name for extractor in extractors for name in extractor.sensors]
-    return sensors if settings.inputs == "raw" else track_names([*sensors, *needed], extractors)
+def _plan(selection: Selection, variants: Variants) -> Planned:
+    """Read the data, and write nothing. A run's earlier tasks are read too, to prove that this is the same data."""
+    started = {task for folder in variants for task in started_tasks(folder)}
+    loaded: dict[tuple, DataSet] = {}
+    planned = {}
+    choices = [(first.settings.inputs, first.settings.channels) for first, *_ in variants.values()]
+    with reading_once(choices), _only_news(lambda: bool(loaded)):
+        for folder, learners in variants.items():
+            settings = learners[0].settings
+            if (key := (settings.inputs, settings.channels, settings.split_seed)) not in loaded:
+                loaded[key] = selection.load(settings, started)
+            data = loaded[key]
+            settings = settings.model_copy(update={"channels": data.sensors})
+            planned[folder] = Run.planned(folder, [replace(each, settings=settings) for each in learners], data), data
+    return planned
 
 
-def _jobs(
-    run: Run, data: DataSet, selection: Selection, compute: Compute, processes: int
-) -> tuple[list[Job], int, dict[str, int]]:
-    """A run's jobs, how many processes fit in memory, and why they run where they do, with that message's level."""
-    columns = data.tasks[0].train[0].inputs.names
-    compute, reason, stepped_down = choose_compute(run.learners, compute, columns)
-    compute, processes = fitting_memory(run.learners, columns, len(run.targets), compute, processes)
-    droppable = run.settings.inputs == "tracks" and len(data.sensors) + len(data.extractors) > 1
-    firsts = {group_of(task.id): task.id for task in reversed(data.tasks)}.values()
-    jobs = [
-        Job(run, task, compute, split_count(task, run.settings), keeps_sample=droppable and task.id in firsts)
-        for task in data.tasks
-        if selection.includes(task.id)
-    ]
-    return jobs, processes, {reason: logging.WARNING if stepped_down else logging.INFO}
+@contextmanager
+def _only_news(again: Callable[[], bool]) -> Iterator[None]:
+    """When the data is loaded `again`, for other sensors, log only warnings that have not been given yet."""
+    seen: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.levelno > logging.INFO and record.getMessage() not in seen
+        seen.add(record.getMessage())
+        return new or not again()
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
+
+
+def _jobs(planned: Planned, selection: Selection, compute: Compute) -> tuple[list[Job], int, dict[str, int]]:
+    """The jobs, how many processes fit in memory, and why they run where they do, with each message's level."""
+    jobs, processes, reasons = [], core_count(), {}
+    for run, data in planned.values():
+        columns = data.tasks[0].train[0].inputs.names
+        own, reason, stepped_down = choose_compute(run.learners, compute, columns)
+        own, processes = fitting_memory(run.learners, columns, len(run.targets), own, processes)
+        reasons[reason] = logging.WARNING if stepped_down else logging.INFO
+        droppable = run.settings.inputs == "tracks" and len(data.sensors) + len(data.extractors) > 1
+        firsts = {group_of(task.id): task.id for task in reversed(data.tasks)}.values()
+        jobs += [
+            Job(run, task, own, split_count(task, run.settings), keeps_sample=droppable and task.id in firsts)
+            for task in data.tasks
+            if selection.includes(task.id)
+        ]
+    return jobs, processes, reasons
+
+
+def _claim(planned: Planned, jobs: Sequence[Job], locks: ExitStack) -> list[int]:
+    """Take each run's folder until `locks` is closed. Returns the places of the jobs that are still to do."""
+    for run, data in planned.values():
+        locks.enter_context(exclusive(run.folder))
+        run.claim(data)
+    pending = [place for place, job in enumerate(jobs) if not _finished(job)]
+    _announce(jobs, [jobs[place] for place in pending])
+    return pending
 
 
 def _finished(job: Job) -> bool:
@@ -176,7 +204,10 @@ def _announce(jobs: Sequence[Job], pending: Sequence[Job]) -> None:
     run = pending[0].run
     inputs = [*run.settings.channels, *(extractor["name"] for extractor in run.extractors)]
     folds = "1 fold" if len(pending) == 1 else f"{len(pending)} folds"
-    log.info("Training %s of %s on %s.", folds, ", ".join(run.settings.model), ", ".join(inputs))
+    if (runs := len({job.run.folder for job in pending})) > 1:
+        log.info("Training %s of %d runs.", folds, runs)
+    else:
+        log.info("Training %s of %s on %s.", folds, ", ".join(run.settings.model), ", ".join(inputs))
     fewer = {
         f"{group_of(job.task.id)} has {job.members} {job.task.method.splitter.unit}": job.run.settings.members
         for job in pending

@@ -1,97 +1,102 @@
-"""`report`: one self-contained page about a run."""
+"""`report`: one self-contained page about one or several runs, and its figures as files."""
 
-import json
-from collections.abc import Mapping
+import base64
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
-import numpy as np
 
-from epic_kit.competition.leaderboard import ENTRIES, board_for
-from epic_kit.competition.submission import metric
-from epic_kit.competition.submission.archive import Key
+from epic_kit.competition.layout import FoldId
 from epic_kit.competition.submission.score import Score, score_predictions
-from epic_kit.core import metrics
 from epic_kit.core.constants import DEFAULT_RUN
 from epic_kit.core.errors import EpicError
-from epic_kit.core.files import atomic
-from epic_kit.evaluation.outcome import Outcome
-from epic_kit.evaluation.results import on_validation
-from epic_kit.evaluation.run import Run
-from epic_kit.evaluation.summary import stage_table, summarise
+from epic_kit.core.files import output, require_writable
 from epic_kit.reporting import charts
-from epic_kit.reporting.results import Results, results_of
+from epic_kit.reporting.charts import Chart
+from epic_kit.reporting.comparison import RunComparison
+from epic_kit.reporting.runs import Folders, folders_of, open_runs
+from epic_kit.reporting.sections import Sections
+from epic_kit.reporting.tables import as_csv, one_line
 
 
 @dataclass(frozen=True)
 class Report:
     path: Path
-    score: Score  # on the labelled test files, or out of fold
+    score: Score | None  # the first run's official one, on the labelled test files or out of fold; None for a study
+    finding: str  # with which the page begins
+    figures: list[Path]  # the PDF files; each has a CSV file beside it
 
 
-def report(out: Path | str, run_dir: Path | str = DEFAULT_RUN, labels: Path | str | None = None) -> Report:
-    """Write the page to `out`. It shows results on the test files in `labels`, or else out of fold."""
-    path = Path(out)
+def report(
+    out: Path | str,
+    run_dir: Folders = DEFAULT_RUN,
+    labels: Path | str | None = None,
+    *,
+    figures: Path | str | None = None,
+    force: bool = False,
+) -> Report:
+    """Write the page on a run, or on a list of runs, to `out`; and into the folder `figures`, each as PDF and CSV.
+
+    It shows a study's outer folds. For the competition it shows the test files in `labels`, or else validation.
+    """
+    path, folders = Path(out), folders_of(run_dir)
     if path.suffix.lower() not in (".html", ".htm"):
         raise EpicError(f"The report is a web page: name a file that ends in .html, not {path}.")
-    run = Run.open(Path(run_dir))
-    outcomes, stages, final = run.outcomes(), run.stages, run.final_stage
-    results = results_of(run, outcomes, Path(labels) if labels else None)
-    scores = {stage: score_predictions(ratings, results.truth) for stage, ratings in results.stages.items()}
-    by_stage = {stage: _by_scenario(score) for stage, score in scores.items()}
-    score, ours, constant = scores[final], by_stage[final], by_stage["constant"]
+    if figures is not None and Path(figures).is_file():
+        raise EpicError(f"{figures} is a file, and --figures names a folder.")
+    inputs = [*folders, *([labels] if labels else [])]
+    require_writable(path, inputs, force)
+    named = open_runs(folders, labels)
+    runs = [Sections(each, f"run_{place + 1}_" if named[1:] else "") for place, each in enumerate(named)]
+    comparisons = [RunComparison.of(named, test) for test in (False, True)[: 1 + named[0].has_test] if named[1:]]
+    finding = " ".join(each.findings()[0] for each in comparisons) or runs[0].finding
+    page, shown = _rendered(runs, comparisons, finding)
 
-    rows = [("This run", [*ours.values(), score.rmse]), ("Constant 5", [*constant.values(), score.constant_rmse])]
-    board = board_for(constant, score.file_count) if labels else None
-    for entry, theirs in zip(ENTRIES, board.scores if board else (), strict=False):
-        chosen = [theirs[scenario - 1] for scenario in ours]
-        rows.append((entry, [*chosen, theirs[-1] if len(chosen) == 4 else float(np.mean(chosen))]))
+    files = {}
+    for chart in shown if figures is not None else ():
+        files[Path(figures or "") / f"{chart.name}.pdf"] = chart.saved("pdf")
+        files[Path(figures or "") / f"{chart.name}.csv"] = as_csv(chart.header, chart.rows).encode()
+    files[path] = page.encode(errors="replace")
+    for file in files:  # all or none
+        require_writable(file, inputs, force)
+    for file, content in files.items():
+        with output(file, inputs, force) as scratch:
+            scratch.write_bytes(content)
+    return Report(path, _official(runs[0]), finding, [file for file in files if file.suffix == ".pdf"])
 
-    validation = summarise(run, outcomes, on_validation(run, outcomes))
+
+def _rendered(runs: Sequence[Sections], comparisons: Sequence[RunComparison], finding: str) -> tuple[str, list[Chart]]:
+    """The page, and the figures that it has asked for."""
+    shown = []
+
+    def embedded(chart: Chart) -> str:
+        shown.append(chart)
+        return "data:image/svg+xml;base64," + base64.b64encode(chart.saved("svg")).decode()
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("epic_kit.reporting", ""), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    page = environment.get_template("page.html").render(
-        run=run,
-        name=run.folder.resolve().name,
-        folds=list(outcomes),
-        on_test=bool(labels),
-        score=score,
-        board=board,
-        scores=(["", *(f"Scenario {n}" for n in ours), "Mean"], [[n, *(f"{v:.3f}" for v in row)] for n, row in rows]),
-        test_stages=stage_table(run, {n: {stage: by_stage[stage][n] for stage in stages} for n in ours}),
-        validation=validation,
-        curves=charts.learning_curves(_losses(run, outcomes)),
-        subjects=charts.errors_by(score.files, "subject"),
-        videos=charts.errors_by(score.files, "video"),
-        traces=charts.traces(results, results.stages[final], _examples(results, run)),
+    environment.filters |= {"embedded": embedded, "differences": _differences, "one_line": one_line, "zip": zip}
+    page = environment.get_template("page.html").render(runs=runs, comparisons=comparisons, finding=finding)
+    return page, shown
+
+
+def _differences(comparison: RunComparison) -> Iterable[Chart]:
+    first, *others = comparison.runs
+    name, label = "_".join(comparison.place.split()[1:]).removeprefix("the_"), "below 0 is better"
+    final = {row.name: row.final.difference for row in others}
+    alone = {row.name: row.physiology.difference for row in others if row.physiology}
+    yield charts.intervals(f"runs_{name}", f"{comparison.measure}, less that of {first.name}", label, final)
+    yield charts.intervals(f"runs_{name}_physiology", "The same from physiology alone", label, alone)
+
+
+def _official(sections: Sections) -> Score | None:
+    run, results = sections.named.run, sections.results
+    if run.is_study:
+        return None
+    predicted, true = (
+        {(FoldId.parse(task), name): trace for (task, name), trace in results.traces(rows).items()}
+        for rows in (results.stages[run.final_stage], results.truth)
     )
-    with atomic(path) as scratch:
-        scratch.write_text(page, encoding="utf-8")
-    return Report(path, score)
-
-
-def _by_scenario(score: Score) -> dict[int, float]:
-    scenarios = dict.fromkeys(row.scenario for row in score.summary)
-    return {n: metric.official_mean(metric.select(score.columns, scenario=n)) for n in scenarios}
-
-
-def _examples(results: Results, run: Run) -> dict[str, Key]:
-    predicted = results.stages[run.final_stage]
-    errors = {key: metrics.rmse(predicted[key][1], true).mean() for key, (_, true) in results.truth.items()}
-    order = sorted(errors, key=errors.__getitem__)
-    picks = {"Best": order[0], "Median": order[len(order) // 2], "Worst": order[-1]}
-    return {f"{title}, RMSE {errors[key]:.2f}": key for title, key in picks.items()}
-
-
-def _losses(run: Run, outcomes: Mapping[str, Outcome]) -> dict[int, list[np.ndarray]]:
-    losses: dict[int, list[np.ndarray]] = {}
-    for task, outcome in outcomes.items():
-        for path in (run.folder / task / f"member_{member}.jsonl" for member in range(len(outcome.held))):
-            try:
-                steps = [json.loads(line)["loss"] for line in path.read_bytes().splitlines()] if path.exists() else []
-            except (ValueError, KeyError) as error:
-                raise EpicError(f"{path} is damaged ({error!r}). Delete it to leave its curve out.") from None
-            losses.setdefault(int(task[9]), []).extend([np.array(steps)] if steps else [])
-    return losses
+    return score_predictions(predicted, true)
