@@ -82,10 +82,14 @@ def predict_test(
 ) -> tuple[BasePredictions, list[str]]:
     """The base predictions on the test trials, with physiology trusted as far as it deserves; and why not further."""
     test, doubts = _gather(plan, plan.train, plan.test, outputs, mean_rating), []
-    if plan.unfamiliar:
+    if plan.strangers:
+        doubts.append(f"throughout the test, {', '.join(plan.strangers)} behave unlike training's")
+    elif plan.unfamiliar:
         doubts.append(f"{plan.unfamiliar} of {len(plan.test)} test trials have signals unlike any in training")
-    if (silent := int((means(test.trust, test.starts) < 0.5).sum())) > plan.unfamiliar:
+    elif silent := int((means(test.trust, test.starts) < 0.5).sum()):
         doubts.append(f"{silent} of {len(plan.test)} test trials have no usable signal")
+    if not test.trust.any():
+        return test, doubts
     if plan.settings.uses_cohort and (agreement := plan.method.trust.of_test(plan.train, plan.test)) < 1:
         test = replace(test, trust=agreement * test.trust)
         doubts.append(

@@ -16,6 +16,7 @@ from epic_kit.evaluation.splitters import Groups
 from epic_kit.evaluation.task import Task
 from epic_kit.models.learners import Examples, Learner, Member
 from epic_kit.models.predictions import ANCHOR
+from epic_kit.models.trust import hiding
 from epic_kit.signals.scaling import as_clips
 
 FEWEST_SPLITS = 5  # even a lone member trains on four fifths, where there is that much to divide
@@ -31,6 +32,10 @@ class Plan:
         if settings.anchor and settings.inputs == "tracks":
             test, self.unfamiliar = self.method.trust.familiar(task.train, test)
         clips = as_clips(task.train + test, task.targets, settings)
+        self.strangers: list[str] = []  # the tracks that are set aside in all test trials
+        if settings.uses_cohort and (mask := self.method.trust.strangers(task.train, test, clips[-len(test) :])).any():
+            self.strangers = np.array(test[0].inputs.names)[mask].tolist()
+            clips = as_clips(task.train + [hiding(trial, mask) for trial in test], task.targets, settings)
         self.train, self.test = clips[: len(task.train)], clips[len(task.train) :]
         units = _units(task, self.train)
         count = min(len(units), max(settings.members, FEWEST_SPLITS))
