@@ -175,6 +175,9 @@ def predict(
         bool, typer.Option("--same-subject", help="The files are all one person's: scale them together.")
     ] = False,
     model: OwnModelOption = None,
+    channels: Annotated[
+        str, typer.Option(help="Read only these sensors, as in ecg,gsr.", show_default="the run's")
+    ] = "",
     sensor: SensorOption = None,
     unit: UnitOption = None,
     rate: RateOption = None,
@@ -188,8 +191,9 @@ def predict(
     from epic_kit.jobs.predict import predict
 
     reading: dict[str, Any] = {"sensors": sensor, "units": unit, "rate_hz": rate, "time_unit": time_unit}
+    reading |= {"decimal": decimal, "channels": channels}
     running: dict[str, Any] = {"model": model or None, "device": device, "backend": backend}
-    result = predict(files, run_dir, out, same_subject=same_subject, decimal=decimal, force=force, **reading, **running)
+    result = predict(files, run_dir, out, same_subject=same_subject, force=force, **reading, **running)
     typer.echo("\n".join([*result.notes, f"Wrote the mean of {result.members} members for each recording to {out}"]))
 
 

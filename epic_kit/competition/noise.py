@@ -1,7 +1,7 @@
 """The organisers' noise test: a run's predictions when the test physiology is replaced by N(0, 1)."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,20 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from epic_kit.competition.layout import FoldId, find_folds
+from epic_kit.competition.layout import PHYSIOLOGY, Fold, FoldId, find_folds, list_trials
 from epic_kit.competition.scenarios import load_tasks
 from epic_kit.core.errors import EpicError
 from epic_kit.core.parallel import in_parallel
 from epic_kit.core.series import Recording, Series
+from epic_kit.core.settings import Settings
 from epic_kit.core.trials import Trial
 from epic_kit.evaluation.ensemble import Ensemble, Reading
 from epic_kit.evaluation.evaluate import ensemble_outputs, predict_test
 from epic_kit.evaluation.outcome import Outcome
 from epic_kit.evaluation.plan import Plan
 from epic_kit.evaluation.run import Run
-from epic_kit.evaluation.task import Task
+from epic_kit.evaluation.task import DataSet, Task
 from epic_kit.io.inputs import RecordedTrial
-from epic_kit.io.recording import as_inputs
+from epic_kit.io.recording import as_inputs, columns_in
 from epic_kit.models.compute import one_thread
 from epic_kit.models.learners import Compute, Learner
 from epic_kit.models.predictions import BasePredictions
@@ -44,7 +45,7 @@ def with_noise(
     tasks: dict[Reading, list[Task]] = {}
     for learner, reading in ensemble.readings.items():
         if reading not in tasks:
-            loaded = load_tasks([found[task] for task in finished], data, learner.settings, reading.extractors)
+            loaded = _load([found[task] for task in finished], data, learner.settings, reading.extractors)
             run.verify(loaded)
             tasks[reading] = loaded.tasks
 
@@ -55,6 +56,14 @@ def with_noise(
     tests = in_parallel(work, folds, "Predicting from noise", 1 if here else None)
     ids = [task.id for task in next(iter(tasks.values()))]
     return {task: replace(ensemble.outcomes[task], test=test) for task, test in zip(ids, tests, strict=True)}
+
+
+def _load(folds: Sequence[Fold], data: Path, settings: Settings, extractors: Sequence[Extractor]) -> DataSet:
+    """A run names its sensors. If they are all that the data has, the cache holds the files as read with none named."""
+    with suppress(EpicError, OSError, StopIteration):
+        if set(columns_in(next(iter(list_trials(folds[0].train / PHYSIOLOGY)[0].values())))) == set(settings.channels):
+            return load_tasks(folds, data, settings.model_copy(update={"channels": ()}), extractors)
+    return load_tasks(folds, data, settings, extractors)
 
 
 def _on_noise(

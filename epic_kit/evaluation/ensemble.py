@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from epic_kit.evaluation.results import on_validation
 from epic_kit.evaluation.run import Run
 from epic_kit.io.recording import Inputs
 from epic_kit.models.compute import choose_compute
-from epic_kit.models.learners import Compute, Learner, choose_learners
+from epic_kit.models.learners import Compute, Learner, Model, choose_learners
 from epic_kit.models.predictions import DIRECT, MEAN
 from epic_kit.models.windows import presence
 from epic_kit.signals.extractor import Extractor
@@ -55,12 +56,23 @@ class Ensemble:
             x: Reading(x.settings.inputs, x.settings.channels, tuple(extractors[n] for n in run.extractors_of(x)))
             for x in learners
         }
-        for reading, own in grouped(learners, self.readings.__getitem__).items():
-            if any(learner.kind != "regressor" for learner in own):
-                compute = _chosen(own, compute, reading)
-        self.compute = compute
-        self.models = {learner: learner.model(len(run.targets), compute) for learner in learners}
+        self._asked = compute
         self._sampled = [task for task in self.outcomes if (run.folder / task / sample.FILE).exists()]
+
+    @cached_property
+    def compute(self) -> Compute:
+        """Choosing imports PyTorch, so it waits until the samples of a long recording have left the memory."""
+        compute = self._asked
+        networks = [learner for learner in self.readings if learner.kind != "regressor"]
+        for reading, own in grouped(networks or self.readings, self.readings.__getitem__).items():
+            compute, reason, stepped_down = choose_compute(own, compute, reading.names)
+            if stepped_down:
+                log.warning("Back end: %s", reason)
+        return compute
+
+    @cached_property
+    def models(self) -> dict[Learner, Model]:
+        return {learner: learner.model(len(self.run.targets), self.compute) for learner in self.readings}
 
     @property
     def members(self) -> int:
@@ -139,13 +151,6 @@ class Ensemble:
                 usual = outcome.usual[learner.name][own] if learner.name in outcome.usual else None
                 total += weight * ensemble_outputs(model, paths, clips[learner], usual)[places, :, :targets]
         return self.run.targets.rated(present[:, None] * total)
-
-
-def _chosen(learners: Sequence[Learner], compute: Compute, reading: Reading) -> Compute:
-    compute, reason, stepped_down = choose_compute(learners, compute, reading.names)
-    if stepped_down:
-        log.warning("Back end: %s", reason)
-    return compute
 
 
 def _with_own(run: Run, own_model: Any) -> list[Learner]:

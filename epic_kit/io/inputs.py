@@ -45,6 +45,7 @@ class About:
     levels: dict[str, float]  # the size of each live sensor's values
     marks: Marks = field(repr=False)
     stimuli: list[tuple[str, float, float]]  # each stretch of the stimulus column, with its first and last time
+    notes: list[str] = field(default_factory=list)  # on which columns were read and which were ignored
 
     @property
     def sensors(self) -> tuple[str, ...]:
@@ -246,7 +247,9 @@ def _narrowed(session: Session, options: ReadOptions) -> Session:
         ]
         for name, own in signals.items()
     }
-    return replace(session, recording=Recording(chosen or gaps))
+    return replace(
+        session, recording=Recording(chosen or gaps), notes=session.notes if len(chosen) == len(signals) else []
+    )
 
 
 def _joined(sessions: Sequence[Session]) -> Session:
@@ -270,6 +273,7 @@ def _entry(
         "gaps": gaps_of(series, list(recording.signals), inputs),
         "levels": typical_levels(recording),
         "stimuli": session.stimuli,
+        "notes": session.notes,
     }
     facts = {"start_ms": series.start_ms, "rate_hz": series.rate_hz, "names": series.names, "about": about}
     place = cache.MAPPED if inputs == "raw" else "values"

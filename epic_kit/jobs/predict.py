@@ -1,7 +1,7 @@
 """`predict`: ratings for any recordings, from physiology alone."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -11,9 +11,11 @@ import numpy as np
 import pandas as pd
 
 from epic_kit.competition.layout import parse_name
+from epic_kit.core.clips import grouped
 from epic_kit.core.constants import DEFAULT_RUN, LABEL_STEP_MS, BackendName, Device
 from epic_kit.core.errors import EpicError
 from epic_kit.core.files import output, require_writable
+from epic_kit.core.progress import log
 from epic_kit.core.series import interpolate
 from epic_kit.core.trials import Trial
 from epic_kit.evaluation.ensemble import Ensemble, Reading
@@ -58,6 +60,7 @@ def predict(
     same_subject: bool = False,
     model: Any = None,
     extractors: Sequence[Extractor] = (),
+    channels: Iterable[str] | str = (),
     sensors: Pairs = None,
     units: Pairs = None,
     rate_hz: float | None = None,
@@ -71,7 +74,7 @@ def predict(
 
     `files` is a path or a data frame, or several. They are scaled by subject: by the id in `sub_<S>_vid_<V>.csv`, else
     each alone, unless `same_subject`. A run never runs code that it names, so give its `model` and `extractors` again
-    if they are your own.
+    if they are your own. `channels` leaves out all other sensors, and the options after it are those of `features`.
     """
     alone = isinstance(files, str | PathLike | pd.DataFrame) or not hasattr(files, "__iter__")
     given = enumerate([files] if alone else files)
@@ -89,9 +92,12 @@ def predict(
     told = {key: value for key, value in options.items() if value or value == 0}
     ids = [parse_name(key.name) if isinstance(key, Path) else None for key in sources]
     subjects = ["" if same_subject else str(own[0]) if own else f"recording {n}" for n, own in enumerate(ids)]
+    chosen = ReadOptions.of(channels=channels).channels
     read: dict[Reading, list[Trial]] = {}
     for reading in dict.fromkeys(ensemble.readings.values()):
-        recordings, notes = _read(run, sources, reading, told, require=not ensemble.can_do_without)
+        narrowed = _narrowed(reading, chosen, ensemble.can_do_without)
+        recordings, notes = _read(run, sources, narrowed, told, require=not ensemble.can_do_without)
+        _log_columns(recordings)
         read[reading] = [_trial(subject, each, reading) for subject, each in zip(subjects, recordings, strict=True)]
     trials = next(iter(read.values()))
     for others in read.values():  # one device's sensors need not start and end together
@@ -117,6 +123,20 @@ def predict(
             "state: expect less than validation shows. Give several recordings of one person with --same-subject."
         )
     return Prediction(frames, ensemble.members, rmse, constant, worth + notes)
+
+
+def _narrowed(reading: Reading, chosen: Sequence[str], can_do_without: bool) -> Reading:
+    kept = tuple(name for name in reading.channels if not chosen or name in chosen)
+    if kept != reading.channels and not (kept and can_do_without):
+        need = "at least one of them" if can_do_without else "all of them"
+        raise EpicError(f"The run reads {', '.join(reading.channels)}, so --channels must name {need}.")
+    return replace(reading, channels=kept)
+
+
+def _log_columns(recordings: Sequence[Loaded]) -> None:
+    for notes, (first, *others) in grouped(recordings, lambda each: " ".join(each.about.notes)).items():
+        if notes:
+            log.info("%s%s: %s", first.about.source, f" and {len(others)} more" if others else "", notes)
 
 
 def _trial(subject: str, recording: Loaded, reading: Reading) -> Trial:

@@ -41,6 +41,12 @@ def test_the_seed_decides(simulated, quick, trained, predictions, tmp_path):
     assert not np.array_equal(predictions(tmp_path / "1")["scenario_1"], first)
 
 
+def test_more_members_than_the_data_allows_are_told(simulated, quick, tmp_path, caplog):
+    epic_kit.train(simulated / "data", tmp_path, scenario=4, fold=0, model="ridge", settings=quick | {"members": 9})
+    assert "members is 9, more than the data allows: scenario_4 has 4 videos" in caplog.text
+    assert epic_kit.open_run(tmp_path).outcome("scenario_4/fold_0").test.members == 4
+
+
 def test_only_the_cohort_pools_other_test_subjects(own_data, quick, predictions, tmp_path):
     def first_subject(name, cohort):
         epic_kit.train(own_data, tmp_path / name, fold=0, settings=quick | {"cohort": cohort})

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import numpy as np
@@ -59,6 +60,35 @@ def test_a_missing_sensor_is_named_with_what_it_costs(trained, recordings):
     assert partial.validation_rmse > whole.validation_rmse
     assert f"Without those, the RMSE in validation is {partial.validation_rmse:.3f}" in partial.notes[1]
     assert "heart_rate" in partial.notes[1]
+
+
+def test_it_says_what_it_read_and_ignored_also_from_the_cache(trained, recordings, tmp_path, caplog):
+    caplog.set_level("INFO", "epic_kit")
+    paths = [tmp_path / "a.csv", tmp_path / "b.csv"]
+    for source, path in zip(recordings, paths, strict=True):
+        pd.read_csv(source).rename(columns={"gsr": "Channel 3"}).assign(marker=0).to_csv(path, index=False)
+    for _ in range(2):
+        caplog.clear()
+        epic_kit.predict(paths, trained, sensors={"gsr": "Channel 3"})
+        (told,) = (message for message in caplog.messages if "Read " in message)
+        assert re.search(r"a\.csv and 1 more: Read .*gsr from .Channel 3.*Ignored .marker", told)
+
+
+def test_a_sensor_that_is_left_out_counts_as_missing(trained, recordings):
+    frame = pd.read_csv(recordings[0])
+    chosen, cut = epic_kit.predict(frame, trained, channels="eda,skt"), frame[["time", "gsr", "skt"]]
+    pd.testing.assert_frame_equal(chosen.frames[0], epic_kit.predict(cut, trained).frames[0])
+    assert "heart_rate" in chosen.notes[1]
+
+
+def test_paths_may_be_text_and_recordings_data_frames(trained, recordings):
+    by_text = epic_kit.predict(text := str(recordings[0]), str(trained)).frames
+    assert text in by_text and by_text[text] is by_text[recordings[0]]
+    run, frame = epic_kit.open_run(str(trained)), pd.read_csv(text)
+    expected = by_text[text][["time", "valence", "arousal"]]
+    pd.testing.assert_frame_equal(run.predict(frame), expected, atol=1e-4)
+    untimed = run.predict(frame.drop(columns="time"), rate_hz=100)
+    pd.testing.assert_frame_equal(untimed.assign(time=untimed.time + frame.time[0]), expected, atol=1e-4)
 
 
 def test_a_recording_without_any_signal_is_refused(trained, recordings, tmp_path):

@@ -145,11 +145,13 @@ def test_a_run_predicts_without_a_sensor_and_says_what_that_is_worth(train):
     assert np.corrcoef(pupil.frames[0].arousal[::5], new.arousal)[0, 1] > 0.8
 
 
-def test_studies_resume_and_blend_but_have_no_zip(train, quick, tmp_path):
+def test_studies_resume_blend_and_report_but_have_no_zip(train, quick, tmp_path):
     study = study_of(frame := planted(4, 3))
     first, second = train(study), train(study, model="trees")
     blended = epic_kit.blend([first.folder, second.folder], tmp_path / "both")
     assert blended.test.rmse["subjects"]["physiology"] < blended.test.rmse["subjects"]["constant"]
+    page = epic_kit.report(tmp_path / "report.html", blended.run_dir).path.read_text(encoding="utf-8")
+    assert "arousal" in page
     with pytest.raises(EpicError, match="has no zip"):
         epic_kit.submit(first.folder, tmp_path)
     again = {"settings": first.settings.model_dump(), "folds": 2}

@@ -1,5 +1,6 @@
 import shutil
 import tomllib
+import shutil
 import zipfile
 
 import numpy as np
@@ -65,6 +66,25 @@ def test_each_ablation_loses_what_it_takes_away(trained, simulated, tmp_path):
     assert rmse("physiology", 4) > rmse(None, 4) + 0.3
     assert rmse("cohort", 4) > rmse(None, 4) + 0.1
     assert rmse("anchor", 1) > rmse(None, 1) + 0.1
+
+
+def test_an_ablation_is_no_entry_and_uses_up_no_number(trained, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run", ignore=shutil.ignore_patterns("scenario_[123]"))
+    names = [epic_kit.submit(run, tmp_path, ablate=each).path.name for each in ("anchor", None, "anchor", None)]
+    entries = [f"EPiC23_epic-kit_Attempt_{number}.zip" for number in (1, 2)]
+    assert names == ["Ablation_anchor_1.zip", entries[0], "Ablation_anchor_2.zip", entries[1]]
+
+
+def test_the_noise_test_reads_the_cache_and_is_the_same_in_workers(trained, tmp_path, monkeypatch):
+    def results():
+        with zipfile.ZipFile(epic_kit.submit(run, tmp_path, ablate="physiology", device="cpu").path) as archive:
+            return {name: archive.read(name) for name in archive.namelist()}
+
+    run = shutil.copytree(trained, tmp_path / "run", ignore=shutil.ignore_patterns("scenario_[123]"))
+    monkeypatch.setattr("epic_kit.io.inputs.read_session", None)
+    alone = results()
+    monkeypatch.setenv("EPIC_WORKERS", "2")
+    assert results() == alone
 
 
 def test_the_noise_test_refuses_other_data(trained, own_data, tmp_path):
