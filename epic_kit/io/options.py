@@ -33,6 +33,7 @@ class ReadOptions:
     require: bool = True  # whether one of `channels` or `columns` that is not there is a fault
     sensors: tuple[tuple[str, str], ...] = ()  # a sensor, or `time`, and the name of its column
     units: tuple[tuple[str, str], ...] = ()  # a sensor and its unit
+    own_units_first: bool = False  # whether a unit that the file states stands against `units`
     rate_hz: float | None = None  # of a table without times, or with times of no stated unit
     time_unit: str | None = None  # of a table's times: one of TIME_UNITS_MS
     decimal: str | None = None  # the decimal mark of a table in which "1,005" could be either: "point" or "comma"

@@ -68,7 +68,7 @@ def read_session(source: Any, options: ReadOptions = NO_OPTIONS, advance: Advanc
         raise FileFault(name, None, f"cannot be read: {error.strerror or error}.") from None
     signals = samples.signals
     for sensor, unit in options.units:
-        if sensor in signals:
+        if sensor in signals and not (options.own_units_first and signals[sensor][0].unit.strip()):
             signals[sensor] = [replace(signal, unit=unit) for signal in signals[sensor]]
     notes = _notes(labels, samples)
     for sensor in signals:  # one at a time, so that only one is in memory twice

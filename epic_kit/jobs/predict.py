@@ -159,6 +159,7 @@ def _read(
     def attempt(keys: Sequence[Any], options: dict[str, Any]) -> dict[Any, Any]:
         labels = [f"data frame {key + 1}" if isinstance(key, int) else "" for key in keys]
         how = ReadOptions.of(channels=reading.channels, columns=reading.others, require=require, **options)
+        how = replace(how, own_units_first="units" not in told)
         results = try_inputs([sources[key] for key in keys], reading.inputs, how, reading.extractors, labels)
         return dict(zip(keys, results, strict=True))
 

@@ -32,8 +32,8 @@ def load_tasks(
         tasks.append(Task(f"{holdout}/fold_{number}", train, test, study.targets, method, data.digests, gaps))
     options = study.definition.options()
     reading = {"sensors": dict(options.sensors), "units": dict(options.units), "rate_hz": options.rate_hz}
-    reading |= {"time_unit": options.time_unit, "decimal": options.decimal}
-    told = {key: value for key, value in reading.items() if value}
+    formats = {"time_unit": options.time_unit, "decimal": options.decimal}
+    told = {key: value for key, value in (reading | formats).items() if value}
     return DataSet(tasks, data.sensors, data.extractors, data.folder, {"holdout": holdout, "folds": len(tasks)}, told)
 
 

@@ -145,6 +145,18 @@ def test_a_run_predicts_without_a_sensor_and_says_what_that_is_worth(train):
     assert np.corrcoef(pupil.frames[0].arousal[::5], new.arousal)[0, 1] > 0.8
 
 
+def test_a_studys_unit_is_presumed_only_where_a_new_recording_states_none(train, caplog):
+    frame, ids = planted(4, 4), ["subject", "stimulus", "time"]
+    celsius = frame[:481][["time", "skt"]]
+    frame["skt"] = 32 + 1.8 * frame.skt
+    ratings, options = frame[[*ids, "arousal"]], {"time_unit": "s", "units": {"skt": "f"}}
+    run = train(Study.from_frames(frame[[*ids, "skt"]], ratings, {"arousal": (-1, 1)}, **options))
+    for unit, new in {"f": frame[:481][["time", "skt"]], "°C": celsius.rename(columns={"skt": "skt (°C)"})}.items():
+        caplog.clear()
+        run.predict(new)
+        assert f"(4 Hz, {unit})" in caplog.text
+
+
 def test_studies_resume_blend_and_report_but_have_no_zip(train, quick, tmp_path):
     study = study_of(frame := planted(4, 3))
     first, second = train(study), train(study, model="trees")

@@ -1,6 +1,5 @@
 import shutil
 import tomllib
-import shutil
 import zipfile
 
 import numpy as np
@@ -75,12 +74,12 @@ def test_an_ablation_is_no_entry_and_uses_up_no_number(trained, tmp_path):
     assert names == ["Ablation_anchor_1.zip", entries[0], "Ablation_anchor_2.zip", entries[1]]
 
 
-def test_the_noise_test_reads_the_cache_and_is_the_same_in_workers(trained, tmp_path, monkeypatch):
+def test_the_noise_test_reads_the_cache_and_is_the_same_in_workers(simulated, quick, tmp_path, monkeypatch):
     def results():
         with zipfile.ZipFile(epic_kit.submit(run, tmp_path, ablate="physiology", device="cpu").path) as archive:
             return {name: archive.read(name) for name in archive.namelist()}
 
-    run = shutil.copytree(trained, tmp_path / "run", ignore=shutil.ignore_patterns("scenario_[123]"))
+    run = epic_kit.train(simulated / "data", tmp_path / "run", scenario=4, model="ridge", settings=quick).run_dir
     monkeypatch.setattr("epic_kit.io.inputs.read_session", None)
     alone = results()
     monkeypatch.setenv("EPIC_WORKERS", "2")
