@@ -1,5 +1,6 @@
 """Where a run's score comes from: each stage's error, what it gains, and what to beware of."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -25,11 +26,13 @@ TITLES: dict[Stage, str] = {
     "control": "Control",
 }
 SOURCES: dict[Stage, str] = {
-    "anchor": "the anchor",
-    "network": "adding the learners",
-    "cohort": "adding the cohort",
-    "physiology": "physiology alone",
+    "anchor": "The anchor",
+    "network": "Adding the learners",
+    "cohort": "Adding the cohort",
+    "physiology": "Physiology alone",
 }
+
+ADDED: dict[Stage, str] = {"network": "the learners", "cohort": "the cohort"}
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,8 @@ class Summary:
 
     rmse: dict[int | str, dict[Stage, float]]
     gains: dict[int | str, dict[Stage, Gain]]
-    headline: list[str]  # at most two short lines
-    notes: list[str]  # the first of those, and all that the second only points to
+    headline: list[str]  # what physiology is worth, and perhaps a line with the gravest warnings
+    notes: list[str]  # the same, with every warning
     header: list[str]
     rows: list[list[str]]
 
@@ -83,25 +86,46 @@ def summarise(run: Run, outcomes: Mapping[str, Outcome], results: Results) -> Su
         """For each stage whose gain lies in this span somewhere."""
         found = {stage: [key for key, own in gains.items() if low <= own[stage].rmse < high] for stage in changes}
         return {
-            stage: f"{SOURCES[stage]} {verb}{_where(run, keys, len(groups))}" for stage, keys in found.items() if keys
+            stage: f"{SOURCES[stage]} {verb}{_where(run, keys, len(groups))}." for stage, keys in found.items() if keys
         }
 
     hurts, idle = sentences("hurts", -np.inf, -nothing), sentences("gains nothing", -nothing, nothing)
-    doubts = {task: "; ".join(own.doubts) for task, own in outcomes.items() if own.doubts}
-    headline = [_finding(Gain.of(results, changes["physiology"]), results.measure, nothing)]
-    notes = [*headline, *(f"{each.capitalize()}." for each in (*hurts.values(), *idle.values()))]
-    notes += [f"Physiology was set aside in part in {task}: {why}." for task, why in doubts.items()]
+    doubted = {task: own for task, own in outcomes.items() if own.doubts}
+    unused = _unused(run, outcomes)
+    finding = _finding(Gain.of(results, changes["physiology"]), results.measure, nothing)
+    notes = [finding, *hurts.values(), *idle.values(), *unused]
+    notes += [f"Physiology was set aside in part in {task}: {'; '.join(own.doubts)}." for task, own in doubted.items()]
     if run.settings.uses_cohort:
         firsts = {group: outcomes[tasks[0]] for group, tasks in grouped(outcomes, group_of).items()}
         notes += [f"{title_of(group)}: {own.caveat}." for group, own in firsts.items() if own.caveat]
 
     warnings = [hurts[min(hurts, key=lambda stage: min(own[stage].rmse for own in gains.values()))]] if hurts else []
-    warnings += [f"{len(doubts)} of {len(outcomes)} folds set physiology aside in part"] if doubts else []
-    if warnings:
-        more = " See `epic report`." if doubts or len(hurts) > 1 else ""
-        headline.append(f"{'; '.join(warnings).capitalize()}.{more}")
+    if doubted:
+        why = min(doubted.values(), key=lambda own: own.test.trust.mean()).doubts[-1].partition(", so ")[0]
+        most = "" if len(doubted) == 1 else " in the worst,"
+        warnings.append(f"Physiology counts less in {len(doubted)} of {len(outcomes)} folds:{most} {why}.")
+    warnings += unused[:1] if len(warnings) < 2 else []
+    headline = [finding, " ".join(warnings)] if warnings else [finding]
     table = _by_stage(run, results) if run.is_study else stage_table(run, rmse)
     return Summary(rmse, gains, headline, notes, *table)
+
+
+def _unused(run: Run, outcomes: Mapping[str, Outcome]) -> list[str]:
+    """Sentences on the stages that change nothing in some folds, with the reason. The most folds come first."""
+    found: Counter[tuple[str, str]] = Counter()
+    for own in outcomes.values():
+        held, idle = own.held[0], []
+        for stage in (stage for stage in ADDED if stage in run.stages):
+            if stage == "cohort" and not own.test.pooling.any():
+                found[ADDED[stage], "too few test subjects share a stimulus"] += 1
+            elif np.allclose(held.predict(stage, own.weights), held.predict(BASELINE[stage], own.weights)):
+                idle.append(ADDED[stage])
+        if idle:
+            found[" and ".join(idle), "validation showed no clear gain"] += 1
+    return [
+        f"{what.capitalize()} got no weight in {count} of {len(outcomes)} folds, because {why}."
+        for (what, why), count in found.most_common()
+    ]
 
 
 def _finding(gain: Gain, measure: str, nothing: float) -> str:

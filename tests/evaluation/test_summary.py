@@ -34,12 +34,30 @@ def test_the_first_line_says_what_physiology_is_worth(parts, error, words):
 
 def test_the_last_screen_stays_short_and_the_notes_keep_the_rest(parts):
     run, outcomes, results = parts
-    doubted = {task: replace(outcome, doubts=["of a long reason"]) for task, outcome in outcomes.items()}
+    doubted = {
+        task: replace(outcome, doubts=["the signals are odd, so they count 0%"]) for task, outcome in outcomes.items()
+    }
     summary = summarise(run, doubted, with_errors(results, anchor=1.1, network=1.5, cohort=1.6, physiology=1.1))
-    assert len(summary.headline) == 2 and max(map(len, summary.headline)) <= 120
-    assert summary.headline[1].startswith("Adding the learners hurts in every scenario; 12 of 12 folds")
+    assert summary.headline[1:] == [
+        "Adding the learners hurts in every scenario. "
+        "Physiology counts less in 12 of 12 folds: in the worst, the signals are odd."
+    ]
     assert sum(" hurts in " in note for note in summary.notes) == 4
-    assert sum("of a long reason" in note for note in summary.notes) == 12
+    assert sum("they count 0%" in note for note in summary.notes) == 12
+
+
+def test_a_stage_without_weight_is_named_with_the_reason(parts):
+    run, outcomes, results = parts
+    own = replace(outcomes["scenario_4/fold_0"], doubts=[])
+
+    def warning(**changes):
+        return summarise(run, {"scenario_4/fold_0": replace(own, **changes)}, with_errors(results)).headline[1]
+
+    assert warning(weights=own.weights | {"network": {}, "cohort": {}}) == (
+        "The learners and the cohort got no weight in 1 of 1 folds, because validation showed no clear gain."
+    )
+    alone = replace(own.test, pooling=0 * own.test.pooling)
+    assert "The cohort got no weight in 1 of 1 folds, because too few test subjects" in warning(test=alone)
 
 
 def test_the_constant_follows_no_trial_not_even_a_flat_one(parts):
