@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+RUNS = "Finished runs on the same data, or a folder that holds some."
 LabelsOption = Annotated[
     Path | None, typer.Option(help="The competition's filled test annotations: score on those, not in validation.")
 ]
@@ -83,13 +84,13 @@ def sweep(
         tensorboard=tensorboard,
     )
     if os.environ.get("RANK", "0") == "0":
-        _print_comparison(result.comparison, notes=False)  # the runs' names tell their settings
-        typer.echo(f"The runs are in {run_dir}. Next: epic report {shlex.quote(str(run_dir))}/* --out report.html")
+        _print_comparison(result.comparison, result.comparison.omissions())  # the runs' names tell their settings
+        typer.echo(f"Next: epic report {shlex.join(map(str, [result.runs[0], run_dir]))}")
 
 
 @app.command()
 def compare(
-    runs: Annotated[list[Path], typer.Argument(help="Finished runs on the same data. The first is the reference.")],
+    runs: Annotated[list[Path], typer.Argument(help=f"{RUNS} The first is the reference.")],
     labels: LabelsOption = None,
     test: Annotated[bool, typer.Option("--test", help="Score on a study's outer folds, not in validation.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
@@ -103,17 +104,15 @@ def compare(
     if as_json:
         typer.echo(comparison.to_json(), nl=False)
     else:
-        _print_comparison(comparison)
+        _print_comparison(comparison, comparison.notes())
     if out:
         typer.echo(f"Wrote {out}", err=as_json)
 
 
 @app.command()
 def report(
-    out: Annotated[Path, typer.Option(help="The HTML file to write.")],
-    runs: Annotated[
-        list[Path] | None, typer.Argument(help="Finished runs on the same data.", show_default=str(DEFAULT_RUN))
-    ] = None,
+    runs: Annotated[list[Path] | None, typer.Argument(help=RUNS, show_default=str(DEFAULT_RUN))] = None,
+    out: Annotated[Path, typer.Option(help="The HTML file to write.")] = Path("report.html"),
     run_dir: Annotated[list[Path] | None, typer.Option(help="Another way to name a run. Repeatable.")] = None,
     labels: LabelsOption = None,
     figures: Annotated[
@@ -141,7 +140,7 @@ def _grid(options: list[str]) -> dict[str, str]:
     return grid
 
 
-def _print_comparison(comparison: "RunComparison", notes: bool = True) -> None:
+def _print_comparison(comparison: "RunComparison", notes: list[str]) -> None:
     print_table(comparison.title, *comparison.table())
-    for line in (comparison.notes() if notes else []) + comparison.findings():
+    for line in notes + comparison.findings():
         typer.echo(line)

@@ -69,6 +69,7 @@ def intervals(name: str, title: str, label: str, values: Mapping[str, Gain]) -> 
     axis.plot([value.rmse for value in values.values()], range(len(values)), "o", color=OURS, ms=4)
     _name_rows(axis, list(values))
     axis.set_xlabel(label)
+    axis.locator_params("x", nbins=3)
     rows = [(key, value.rmse, *(value.interval or (None, None))) for key, value in values.items()]
     return Chart(name, f"{title}: {label}", figure, ["name", "value", "low", "high"], [*rows])
 

@@ -82,19 +82,22 @@ class RunComparison:
     def title(self) -> str:
         return f"{self.measure} {self.place}, on {self.trials} trials, and its difference from {self.runs[0].name}"
 
-    def table(self, parts: bool = False) -> Table:
+    def table(self) -> Table:
         def cells(entry: Entry | None, first: bool) -> list[str]:
             if entry is None or first:
                 return [f"{entry.rmse:.3f}" if entry else "", "", ""]
             return [f"{entry.rmse:.3f}", f"{entry.difference.rmse:+z.3f}", span(entry.difference.interval)]
 
-        shown, against = list(self.rows[0].parts) if parts else [], ["Difference", "95% interval"]
+        against = ["Difference", "95% interval"]
         rows = [
-            [row.name, *(f"{row.parts[part]:.3f}" for part in shown)]
-            + [cell for entry in (row.final, row.physiology) for cell in cells(entry, row is self.runs[0])]
+            [row.name, *cells(row.final, row is self.runs[0]), *cells(row.physiology, row is self.runs[0])]
             for row in self.rows
         ]
-        return ["Run", *map(title_of, shown), self.measure, *against, "Physiology alone", *against], rows
+        return ["Run", self.measure, *against, "Physiology alone", *against], rows
+
+    def parts(self) -> Table:
+        rows = [[row.name, *(f"{rmse:.3f}" for rmse in row.parts.values())] for row in self.rows]
+        return ["Run", *map(title_of, self.rows[0].parts)], rows
 
     def findings(self) -> list[str]:
         """Which runs can be told from the first: in the end, and from physiology alone. Nothing for a single run."""
@@ -128,9 +131,11 @@ class RunComparison:
             ]
             more = f" and {len(own) - most} more" if most and len(own) > most else ""
             notes.append(f"The run {row.name} has {', '.join(own[:most]) or 'the same settings'}{more}.")
-        if self.left_out:
-            notes.append(f"Left out {self.left_out} trials that only some of the runs were validated on.")
-        return notes
+        return notes + self.omissions()
+
+    def omissions(self) -> list[str]:
+        note = f"Left out {self.left_out} trials that only some of the runs were validated on."
+        return [note] if self.left_out else []
 
     def records(self) -> list[dict[str, Any]]:
         """Every row has every column, with None where there is no value."""
@@ -162,10 +167,10 @@ class RunComparison:
         return tables.as_csv(list(records[0]), [list(record.values()) for record in records])
 
     def to_markdown(self) -> str:
-        return tables.as_markdown(*self.table(parts=True), [f"{self.title}.", *self.notes(None)])
+        return tables.as_markdown(*self.table(), [f"{self.title}.", *self.notes(None)])
 
     def to_latex(self) -> str:
-        return tables.as_latex(*self.table(parts=True), [f"{self.title}.", *self.notes(None)])
+        return tables.as_latex(*self.table(), [f"{self.title}.", *self.notes(None)])
 
 
 FORMATS: dict[str, Callable[[RunComparison], str]] = {

@@ -85,10 +85,11 @@ def _rendered(runs: Sequence[Sections], comparisons: Sequence[RunComparison], fi
 def _differences(comparison: RunComparison) -> Iterable[Chart]:
     first, *others = comparison.runs
     name, label = "_".join(comparison.place.split()[1:]).removeprefix("the_"), "below 0 is better"
+    title = f"{comparison.measure} {comparison.place}, less that of {first.name}"
     final = {row.name: row.final.difference for row in others}
     alone = {row.name: row.physiology.difference for row in others if row.physiology}
-    yield charts.intervals(f"runs_{name}", f"{comparison.measure}, less that of {first.name}", label, final)
-    yield charts.intervals(f"runs_{name}_physiology", "The same from physiology alone", label, alone)
+    yield charts.intervals(f"runs_{name}", title, label, final)
+    yield charts.intervals(f"runs_{name}_physiology", f"From physiology alone: {title}", label, alone)
 
 
 def _official(sections: Sections) -> Score | None:

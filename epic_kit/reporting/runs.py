@@ -13,6 +13,7 @@ from epic_kit.evaluation.outcome import Outcome
 from epic_kit.evaluation.results import Labels, Results, on_test, on_validation
 from epic_kit.evaluation.run import Run
 from epic_kit.reporting.tables import one_line
+from epic_kit.study.ids import order_of
 
 Folders = Path | str | Iterable[Path | str]
 BASELINES = "constant", "anchor"  # rows of every comparison, whose names no run may take
@@ -43,16 +44,22 @@ class NamedRun:
 
 
 def folders_of(runs: Folders) -> list[Path]:
-    return [Path(each) for each in ([runs] if isinstance(runs, str | PathLike) else runs)]
+    """A folder that holds runs, as a sweep's does, stands for those of them that are not named otherwise."""
+    given = [runs] if isinstance(runs, str | PathLike) or not isinstance(runs, Iterable) else list(runs)
+    if others := [each for each in given if not isinstance(each, str | PathLike)]:
+        raise EpicError(f"Name each run by its folder, not by a {type(others[0]).__name__}.")
+    named, folders = {Path(each).resolve() for each in given}, []
+    for folder in map(Path, given):
+        inside = [] if (folder / "run.json").exists() else [path.parent for path in folder.glob("*/run.json")]
+        inside.sort(key=lambda run: order_of(run.name))
+        folders += [run for run in inside if run.resolve() not in named] if inside else [folder]
+    return folders
 
 
 def open_runs(folders: list[Path], labels: Path | str | None = None, tasks: Iterable[str] = ()) -> list[NamedRun]:
     """Refuses runs of other data than the first. With `tasks`, only those are read."""
     if not folders:
         raise EpicError("Name at least one run.")
-    for folder in folders:
-        if not (folder / "run.json").exists() and any(folder.glob("*/run.json")):
-            raise EpicError(f"{folder} is not a run, but holds some. Name those, as in {folder / '*'}.")
     runs = [Run.open(folder) for folder in folders]
     outcomes = [{task: run.outcome(task) for task in tasks} or run.outcomes() for run in runs]
     for run, own in zip(runs[1:], outcomes[1:], strict=True):

@@ -138,7 +138,7 @@ class Sections:
         return charts.intervals(f"{self.prefix}gains", "What each stage gains", self.results.measure, gains)
 
     def weights(self) -> dict[str, Table]:
-        """By stage: each source's weight for each target, averaged over a group's folds."""
+        """By stage: each source's weight for each target, averaged over a group's folds. Unused ones are left out."""
         tables, targets = {}, self.named.run.targets.names
         for stage in (stage for stage in self.steps if stage != "control"):
             columns = [
@@ -147,6 +147,8 @@ class Sections:
             rows = []
             for term in dict.fromkeys(term for folds in columns for fold in folds for term in fold):
                 found = [[fold[term] for fold in folds if term in fold] for folds in columns]
+                if not any(np.any(own) for own in found):
+                    continue
                 cells = [" / ".join(f"{weight:z.2f}" for weight in np.mean(own, 0)) if own else "-" for own in found]
                 rows.append([_in_words(term), *cells])
             titles = [" / ".join(targets)] if self.named.run.is_study else map(title_of, self.groups)
@@ -169,12 +171,12 @@ class Sections:
                             message = f"{path} is damaged ({error!r}). Delete it to leave its curve out."
                             raise EpicError(message) from None
                 if losses := {member: loss for member, loss in losses.items() if len(loss)}:
-                    name = f"{self.prefix}learning_{learner.name}_{group}"
+                    name = self._name(f"learning_{learner.name}", group)
                     yield charts.learning_curves(name, f"{learner.name}, {self._title(group).lower()}", losses)
 
     def errors_by(self, kind: str) -> Iterator[Chart]:
         for group in self.scored:
-            name, final = f"{self.prefix}errors_by_{kind}_{group}", self.named.run.final_stage
+            name, final = self._name(f"errors_by_{kind}", group), self.named.run.final_stage
             yield charts.errors_by(name, self._title(group), self.results, final, group, kind)
 
     def agreements(self) -> Iterator[Chart]:
@@ -215,6 +217,9 @@ class Sections:
         ]
         table = ["Sensor", "Gaps", "At worst", "Dead in"], rows
         return table, health.faults + health.warnings, charts.gaps(f"{self.prefix}signal_quality", shares)
+
+    def _name(self, figure: str, group: str) -> str:
+        return self.prefix + (figure if self.named.run.is_study else f"{figure}_{group}")
 
     def _title(self, group: str) -> str:
         return f"Holding out {group}" if self.named.run.is_study else title_of(group)

@@ -77,8 +77,13 @@ def test_runs_of_other_data_are_refused(pair, lab_sweep, tmp_path):
     path.write_text(json.dumps(record | {"hashes": record["hashes"] | {min(record["hashes"]): "changed"}}))
     with pytest.raises(EpicError, match="other data"):
         epic_kit.compare_runs([pair[0], tmp_path / "other"])
-    with pytest.raises(EpicError, match="holds some"):
-        epic_kit.compare_runs(pair[0].parent)
+
+
+def test_a_folder_stands_for_the_runs_in_it(pair):
+    assert epic_kit.compare_runs(pair[0].parent).run[2:].tolist() == ["a", "b"]
+    assert epic_kit.compare_runs([pair[1], pair[0].parent]).run[2:].tolist() == ["b", "a"]
+    with pytest.raises(EpicError, match="by its folder"):
+        epic_kit.compare_runs([pair[0], 3])
 
 
 def test_models_of_one_name_are_told_apart(pair):

@@ -41,11 +41,12 @@ def test_a_study_with_unlike_scales_and_one_rating_per_trial(lab_sweep, lab_fram
     numbers = pd.read_csv(tmp_path / "figures/agreement_target_1.csv")
     assert sorted(numbers.rated) == pytest.approx(sorted(lab_frames[1].stress))
     assert sorted(numbers.predicted) == pytest.approx(sorted(run.predictions().stress))
-    assert "'=1+1" in pd.read_csv(tmp_path / "figures/errors_by_subject_subjects.csv").subject.tolist()
+    assert "'=1+1" in pd.read_csv(tmp_path / "figures/errors_by_subject.csv").subject.tolist()
 
 
-def test_several_runs_are_compared_out_of_fold(pair, tmp_path, command):
-    printed = command("report", *pair, "--out", tmp_path / "report.html")
+def test_several_runs_are_compared_out_of_fold(pair, tmp_path, command, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    printed = command("report", *pair)
     page, table = text_of(tmp_path / "report.html"), epic_kit.compare_runs(pair)
     assert printed.startswith("In validation, ") and "each predicted out of fold" in page
     assert f"<td>{table.difference.iloc[-1]:+.3f}</td>" in page and "members = 3 (not 2)" in page
