@@ -5,7 +5,7 @@ LOWEST := $(VENV)-lowest
 INSTALL_LOWEST := $(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: demo test compile emulate gpu lowest lint install
+.PHONY: demo test compile emulate gpu lowest picture lint install
 
 demo: install
 	$(BIN)/epic demo
@@ -35,6 +35,10 @@ lowest:
 	$(LOWEST)/bin/epic report --run-dir $(LOWEST)/demo/run --labels $(LOWEST)/demo/labels --out $(LOWEST)/report.html
 	$(INSTALL_LOWEST) '.[devices,tensorboard]'
 	$(LOWEST)/bin/python -c 'import bioread, wfdb, torch.utils.tensorboard'
+
+# The README's picture, docs/result.png, from simulated data.
+picture: install
+	$(BIN)/python docs/result.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
