@@ -38,7 +38,7 @@ ModelOption = Annotated[
     list[str] | None,
     typer.Option(
         help="transformer, ridge, trees, boosting, lstm, or your own as FILE.py:OBJECT. Repeatable.",
-        show_default="transformer and trees",
+        show_default="the preset's",
     ),
 ]
 OwnModelOption = Annotated[

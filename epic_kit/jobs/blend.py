@@ -12,6 +12,7 @@ import numpy as np
 from epic_kit.competition.layout import FoldId
 from epic_kit.core.errors import EpicError
 from epic_kit.core.files import atomic
+from epic_kit.core.progress import log
 from epic_kit.evaluation import sample
 from epic_kit.evaluation.comparison import require_same_data
 from epic_kit.evaluation.outcome import Outcome
@@ -52,6 +53,13 @@ def blend(runs: Sequence[Path | str], run_dir: Path | str) -> Training:
     new = replace(new, versions=library_versions(), format_version=FORMAT_VERSION)
     blended = {task: _blended(new, task, sources, [own[task] for own in outcomes], renamed) for task in tasks}
 
+    if fewer := [task for task in tasks if len({len(own[task].held) for own in outcomes}) > 1]:
+        log.warning(
+            "The runs have different numbers of members, so the weights are fitted and validated only on the splits "
+            "that all have: %d in %s.",
+            len(blended[fewer[0]].held),
+            fewer[0],
+        )
     with exclusive(folder):
         if (folder / "run.json").exists() and not _unfinished(folder, new):
             raise EpicError(f"{folder} holds a run already. {ANOTHER_FOLDER}")

@@ -65,8 +65,9 @@ def test_a_blend_favours_the_better_run_and_stands_on_its_own(runs, simulated, r
         epic_kit.blend([runs["skin"], runs["all"]], folder)
 
 
-def test_learners_that_read_different_things_keep_their_members_and_predict(runs, recordings, tmp_path):
+def test_learners_that_read_different_things_keep_their_members_and_predict(runs, recordings, tmp_path, caplog):
     epic_kit.blend([runs["paper"], runs["skin"]], tmp_path / "two")
+    assert f"splits that all have: 1 in {TASK}" in caplog.text
     epic_kit.blend([tmp_path / "two", runs["smile"]], folder := tmp_path / "three")
     outcome = epic_kit.open_run(folder).outcome(TASK)
     assert [outcome.members_of(name) for name in ("ridge", "transformer", "ridge_2")] == [2, 1, 2]
