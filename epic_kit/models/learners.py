@@ -219,7 +219,8 @@ def _learner(choice: Any, settings: Settings) -> Learner:
 def _kind(prototype: Any, name: str) -> Kind:
     if inspect.isclass(prototype) and hasattr(prototype, "state_dict"):
         return "module"
-    if hasattr(prototype, "fit") and hasattr(prototype, "predict"):
+    # An estimator that wraps another may show its `predict` only once it is fitted.
+    if hasattr(prototype, "fit") and (hasattr(prototype, "predict") or hasattr(type(prototype), "predict")):
         return "regressor"
     if not callable(prototype) or hasattr(prototype, "state_dict"):
         raise EpicError(

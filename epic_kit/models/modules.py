@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from epic_kit.core.errors import EpicError, blamed
 from epic_kit.core.settings import Settings
 from epic_kit.models.learners import Compute
-from epic_kit.models.neural import Neural, Steps
+from epic_kit.models.neural import Forward, Neural, Steps
+from epic_kit.models.own import seeded
 from epic_kit.models.transformer.backend import Backend, choose_device
 from epic_kit.models.transformer.step import Batch, learning_rate_at, member_losses
 
@@ -40,11 +41,16 @@ class Module(Neural):
     def stepper(self, backend: Backend, inputs: int, seeds: Sequence[int], batch: Batch) -> Steps:
         return _ModuleStepper(self._new(inputs, seeds[0], backend.device), self.settings, seeds[0], batch, self._blame)
 
-    def network(self, backend: Backend, inputs: int, weights: Mapping[str, Tensor]) -> Callable[[Tensor], Tensor]:
-        module = self._new(inputs, 0, backend.device)
+    def network(self, backend: Backend, inputs: int, seeds: Sequence[int], weights: Mapping[str, Tensor]) -> Forward:
+        module = self._new(inputs, seeds[0], backend.device)  # which draws again whatever is random and not stored
         with blamed(f"{self._blame}, given the run's weights,"):
             module.load_state_dict({name: weight[0] for name, weight in weights.items()})
-        return blamed(self._blame)(lambda windows: module(windows[0])[None].float())
+
+        def forward(windows: Tensor) -> Tensor:
+            with blamed(self._blame), _seeded(seeds[0], backend.device):
+                return module(windows[0])[None].float()
+
+        return forward
 
     def _new(self, inputs: int, seed: int, device: torch.device) -> nn.Module:
         """In evaluation mode, and tried once, which also gives lazy layers their shapes."""
@@ -56,6 +62,8 @@ class Module(Neural):
         if getattr(found, "shape", None) != (2, self.outputs):
             gave = list(found.shape) if isinstance(found, Tensor) else f"a {type(found).__name__}"
             raise EpicError(f"{self._blame} must turn {list(windows.shape)} into [2, {self.outputs}], not {gave}.")
+        if others := [name for name, value in module.state_dict().items() if not isinstance(value, Tensor)]:
+            raise EpicError(f"{self._blame} cannot be stored without pickle: {others[0]} in its state is no tensor.")
         return module
 
 
@@ -103,7 +111,7 @@ class _ModuleStepper:
 
 @contextmanager
 def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed PyTorch's own generators, and give the caller theirs back."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+    """Seed all global generators, and give the caller theirs back."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), seeded(seed):
         torch.manual_seed(seed)
         yield

@@ -30,6 +30,8 @@ CHECKPOINT_S = 60.0
 CHECKPOINT_SHARE = 0.05  # of the time, at most: a paper preset's checkpoint has gigabytes
 CPU_WINDOWS, GPU_WINDOWS = 512, 8192  # of tracks in one pass, over all members: the CPU's fit its cache
 
+Forward = Callable[[Tensor], Tensor]  # from windows [members, batch, steps, inputs] to [members, batch, outputs]
+
 
 class Steps(Protocol):
     """Trains a group of members. Its `state` has their weights under `network.`, with the member as first axis."""
@@ -55,8 +57,9 @@ class Neural(ABC):
     def stepper(self, backend: Backend, inputs: int, seeds: Sequence[int], batch: Batch) -> Steps: ...
 
     @abstractmethod
-    def network(self, backend: Backend, inputs: int, weights: Mapping[str, Tensor]) -> Callable[[Tensor], Tensor]:
-        """From windows [members, batch, steps, inputs] to [members, batch, outputs]."""
+    def network(
+        self, backend: Backend, inputs: int, seeds: Sequence[int], weights: Mapping[str, Tensor]
+    ) -> Forward: ...
 
     def fit(self, members: Sequence[Member]) -> None:
         size = (self.compute.members_at_once or len(members)) if self.together else 1
@@ -72,9 +75,9 @@ class Neural(ABC):
         batch = max(1, at_once // size) if self.settings.inputs == "tracks" else self.settings.batch
         outputs: list[np.ndarray] = []
         for first in range(0, len(paths), size):
-            saved = [store.load(path)[0] for path in paths[first : first + size]]
+            saved, facts = zip(*map(store.load, paths[first : first + size]), strict=True)
             weights = {name: torch.from_numpy(np.stack([own[name] for own in saved])) for name in saved[0]}
-            network = self.network(backend, bank.values.shape[1], weights)
+            network = self.network(backend, bank.values.shape[1], [own["seed"] for own in facts], weights)
             own = [torch.from_numpy(bank.places(clips)) for clips in wanted[first : first + size]]
             places = torch.nn.utils.rnn.pad_sequence(own, batch_first=True).to(backend.device)
             with torch.inference_mode():
@@ -158,8 +161,8 @@ class Transformer(Neural):
         network = Network(self.settings, inputs, self.outputs, seeds, backend.name)
         return Stepper(network.to(backend.device), self.settings, batch)
 
-    def network(self, backend: Backend, inputs: int, weights: Mapping[str, Tensor]) -> Callable[[Tensor], Tensor]:
-        network = Network(self.settings, inputs, self.outputs, range(len(weights["output_bias"])), backend.name)
+    def network(self, backend: Backend, inputs: int, seeds: Sequence[int], weights: Mapping[str, Tensor]) -> Forward:
+        network = Network(self.settings, inputs, self.outputs, seeds, backend.name)
         network.load_state_dict(weights)
         return network.to(backend.device)
 

@@ -4,14 +4,17 @@ import importlib.util
 import inspect
 import io
 import pickle
+import random
 import re
 import sys
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from epic_kit.core.errors import EpicError
 from epic_kit.signals.extractor import fingerprint_of, in_library
@@ -49,6 +52,19 @@ def packed(own: Any) -> str | bytes | None:
             stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
         return cloudpickle.dumps(own)
     return None
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators of NumPy and Python, which a user's code may draw on, and then give them back."""
+    numpy_state, python_state = np.random.get_state(), random.getstate()
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
 
 
 def recipe_of(prototype: Any) -> str:

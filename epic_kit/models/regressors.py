@@ -19,7 +19,7 @@ from epic_kit.core.files import atomic
 from epic_kit.core.progress import log
 from epic_kit.core.settings import Settings
 from epic_kit.models.learners import Member, needs_model, require_finite, verify_member
-from epic_kit.models.own import own_code
+from epic_kit.models.own import own_code, seeded
 from epic_kit.models.windows import summary_features
 
 # What forests and boosting hold beyond the types that skops trusts by itself. They are data, and name no code.
@@ -41,8 +41,8 @@ class Regressor:
         for member in (member for member in members if not self._resumed(member.path)):
             examples = member.examples()
             features, targets = summary_features(examples.clips, self._settings), examples.targets.astype(float)
-            with blamed(self._blame):
-                columns = [targets] if targets.shape[1] > 1 and _fits_many_outputs(self._prototype) else [*targets.T]
+            with blamed(self._blame), seeded(member.seed):
+                columns = [targets] if _takes_a_matrix(self._prototype, targets.shape[1]) else [*targets.T]
                 fitted = [self._copy(member.seed) for _ in columns]
                 for regressor, own in zip(fitted, columns, strict=True):
                     regressor.fit(features.copy(), own.copy())
@@ -62,7 +62,7 @@ class Regressor:
 
     def _outputs(self, fitted: list[Any], features: np.ndarray, count: int | None = None) -> np.ndarray:
         """[rows, outputs]"""
-        with blamed(self._blame):
+        with blamed(self._blame), seeded(self._settings.seed):
             columns = [np.asarray(regressor.predict(features.copy()), float) for regressor in fitted]
         rows = len(features)
         for found in columns:
@@ -158,7 +158,12 @@ def _as_own_module(prototype: Any) -> Iterator[None]:
         del sys.modules[OWN_MODULE]
 
 
-def _fits_many_outputs(regressor: Any) -> bool:
-    """A pipeline reports what its last step can do, whatever the steps before it can."""
-    knows = hasattr(regressor, "__sklearn_tags__") and not hasattr(regressor, "steps")
-    return knows and get_tags(regressor).target_tags.multi_output
+def _takes_a_matrix(regressor: Any, outputs: int) -> bool:
+    """A pipeline's first steps may need a single output, so it gets several only if its last step insists."""
+    last = regressor
+    while isinstance(getattr(last, "steps", None), list | tuple):
+        last = last.steps[-1][1]
+    if not hasattr(last, "__sklearn_tags__"):
+        return False
+    tags = get_tags(last).target_tags
+    return tags.multi_output and (not tags.single_output or (outputs > 1 and last is regressor))

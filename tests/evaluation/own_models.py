@@ -6,8 +6,8 @@ from lightgbm import LGBMRegressor
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.compose import ColumnTransformer
 from sklearn.decomposition import PCA
-from sklearn.ensemble import RandomForestRegressor
-from sklearn.linear_model import Ridge
+from sklearn.ensemble import RandomForestRegressor, StackingRegressor
+from sklearn.linear_model import MultiTaskLasso, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -19,6 +19,8 @@ pipeline = make_pipeline(StandardScaler(copy=False), PCA(6), SVR())
 lightgbm = LGBMRegressor(n_estimators=15, learning_rate=0.2, num_leaves=4, verbose=-1)
 forest = RandomForestRegressor(8, max_depth=3, max_features=0.2, n_jobs=-1)
 search = GridSearchCV(KNeighborsRegressor(algorithm="kd_tree"), {"n_neighbors": [5, 9]}, cv=2)
+stack = StackingRegressor([("ridge", Ridge(100))], cv=2)
+joint = make_pipeline(StandardScaler(), MultiTaskLasso(0.1, tol=0.01))
 halves = [
     ("first", FunctionTransformer(lambda x: np.tanh(x)), slice(0, None, 2)),
     ("second", FunctionTransformer(lambda x: x / 2), slice(1, None, 2)),
@@ -48,7 +50,7 @@ class Shrunk(RegressorMixin, BaseEstimator):
         self.share = share
 
     def fit(self, features, targets):
-        self.ridge_ = Ridge(100).fit(features, targets)
+        self.ridge_ = Ridge(100).fit(features, targets, np.random.rand(len(targets)))
         return self
 
     def predict(self, features):
@@ -64,6 +66,18 @@ class Convolution(nn.Module):
 
     def forward(self, windows):
         return self.gain * self.head(self.layers(windows.mT).mean(-1))
+
+
+class Projected(nn.Module):
+    """Its random matrices are not among its weights."""
+
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        self.matrix = (torch.randn(inputs, 32) + torch.tensor(np.random.randn(inputs, 32)).float()) / inputs**0.5
+        self.head = nn.Linear(32, outputs)
+
+    def forward(self, windows):
+        return self.head(windows.mean(1) @ self.matrix)
 
 
 class Recurrent(nn.Module):

@@ -27,8 +27,9 @@ from epic_kit.models.transformer.step import Stepper
 
 FILE, TASK = Path(__file__).with_name("own_models.py"), "scenario_4/fold_0"
 BUILT_IN = ["transformer", "ridge", "trees", "boosting", "lstm"]
-OWN = ["pipeline", "lightgbm", "forest", "search", "lambdas", "LeastSquares", "Shrunk", "Convolution", "Recurrent"]
-PLAIN = ["pipeline", "forest"]  # made of scikit-learn's estimators alone
+OWN = ["pipeline", "lightgbm", "forest", "search", "lambdas", "stack", "joint", "LeastSquares", "Shrunk"]
+OWN += ["Convolution", "Recurrent", "Projected"]
+PLAIN = ["pipeline", "forest", "joint"]  # made of scikit-learn's estimators alone
 
 
 @pytest.fixture(scope="module")
@@ -157,6 +158,11 @@ class Rooted(Net):
         return (-1 - super().forward(windows) ** 2).sqrt()
 
 
+class Noted(Net):
+    def get_extra_state(self):
+        return {"version": 2}
+
+
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
@@ -170,6 +176,7 @@ class Rooted(Net):
         (nn.LSTM, "not a tuple"),
         (lambda inputs: Net(inputs, 4), r"made from \(\d+, 4\).*TypeError"),
         (Rooted, "Rooted gives outputs that are not finite"),
+        (Noted, "_extra_state in its state is no tensor"),
         (Net(3, 4), "give the class and not an instance"),
         (42, "must be a scikit-learn regressor"),
         ("forest", "Unknown model 'forest'"),
@@ -235,9 +242,10 @@ def test_a_model_that_cannot_be_stored_or_sent_still_gives_its_results(train, re
 
 
 def test_training_leaves_the_callers_random_numbers_alone(train, tmp_path):
-    before = torch.get_rng_state()
-    train(tmp_path, ["transformer", f"{FILE}:Convolution"])
-    assert torch.equal(torch.get_rng_state(), before)
+    before = torch.get_rng_state(), np.random.get_state()
+    train(tmp_path, ["transformer", f"{FILE}:Projected", f"{FILE}:Shrunk"])
+    assert torch.equal(torch.get_rng_state(), before[0])
+    np.testing.assert_equal(np.random.get_state(), before[1])
 
 
 def test_validation_splits_are_the_same_for_every_model_preset_and_seed(simulated, quick, train, tmp_path):
