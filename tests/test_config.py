@@ -11,6 +11,11 @@ def test_overrides_lie_over_the_file_and_the_file_over_the_preset(tmp_path):
     assert (settings.channels, settings.normalise) == (("ecg", "gsr"), False)
 
 
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(EpicError, match=r"none\.toml: cannot be read"):
+        resolve_settings(None, tmp_path / "none.toml")
+
+
 @pytest.mark.parametrize(
     ("overrides", "cause"),
     [

@@ -151,3 +151,5 @@ def _read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise EpicError(f"{path}: not a TOML file: {error}") from None
+    except OSError as error:
+        raise EpicError(f"{path}: cannot be read: {error.strerror}.") from None

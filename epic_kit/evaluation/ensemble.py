@@ -175,7 +175,7 @@ def _with_own(run: Run, own_model: Any) -> list[Learner]:
 
 def _run_extractors(run: Run, given: Sequence[Extractor]) -> dict[str, Extractor]:
     """The extractors that made the run's tracks: a study's ready tracks, and those that the user gives again."""
-    own = {getattr(each, "name", None): each for each in ([given] if isinstance(given, Extractor) else given)}
+    own = {getattr(each, "name", None): each for each in ([given] if isinstance(given, Extractor) else given or ())}
     extractors = {}
     for stored in run.extractors:
         extractor = ready_track(stored["name"]) if stored["ready"] else own.get(stored["name"])

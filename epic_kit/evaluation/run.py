@@ -55,6 +55,10 @@ class Run:
     format_version: int = FORMAT_VERSION
     stored_settings: dict[str, Any] = field(default_factory=dict)  # only those that its version had
 
+    def __fspath__(self) -> str:
+        """A run can be given wherever its folder can."""
+        return str(self.folder)
+
     @classmethod
     def open(cls, folder: Path | str) -> Self:
         """Read a run's record. Nothing that it names is imported or run."""

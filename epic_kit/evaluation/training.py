@@ -20,6 +20,7 @@ from epic_kit.models.learners import Compute, Learner
 
 LOOK_S = 0.5  # between looks at the progress
 ESTIMATE_AFTER_S = 3.0
+CHECKPOINTS = f"checkpoint_{16 * '[0-9a-f]'}.safetensors"  # and not the members of a model of that name
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def _finish(job: Job) -> None:
     if job.keeps_sample:
         sample.save(plan, job.folder)
     evaluate(plan, job.run.learners, outputs).save(job.run.outcome_path(job.task.id))
-    for unused in job.folder.glob("checkpoint_*.safetensors"):
+    for unused in job.folder.glob(CHECKPOINTS):
         unused.unlink()
 
 

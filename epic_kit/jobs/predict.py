@@ -76,8 +76,7 @@ def predict(
     each alone, unless `same_subject`. A run never runs code that it names, so give its `model` and `extractors` again
     if they are your own. `channels` leaves out all other sensors, and the options after it are those of `features`.
     """
-    alone = isinstance(files, str | PathLike | pd.DataFrame) or not hasattr(files, "__iter__")
-    given = enumerate([files] if alone else files)
+    given = enumerate(files if _several(files) else [files])
     sources: dict[Any, Any] = dict(
         (Path(each), Path(each)) if isinstance(each, str | PathLike) else (n, each) for n, each in given
     )
@@ -123,6 +122,14 @@ def predict(
             "state: expect less than validation shows. Give several recordings of one person with --same-subject."
         )
     return Prediction(frames, ensemble.members, rmse, constant, worth + notes)
+
+
+def _several(files: Any) -> bool:
+    """Text, tables and arrays of numbers can be iterated too, but each is meant as one recording."""
+    numbers = isinstance(files, np.ndarray | pd.Series) and files.dtype.kind in "fiu"
+    return isinstance(files, Iterable) and not (
+        numbers or isinstance(files, str | Mapping) or hasattr(files, "columns")
+    )
 
 
 def _narrowed(reading: Reading, chosen: Sequence[str], can_do_without: bool) -> Reading:

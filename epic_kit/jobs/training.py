@@ -42,6 +42,9 @@ class Training:
     validation: Summary  # inside the training sets
     test: Summary | None  # on a study's outer folds
 
+    def __fspath__(self) -> str:
+        return str(self.run_dir)
+
     @classmethod
     def of(cls, run: Run, tasks: Sequence[str]) -> "Training":
         outcomes = {task: run.outcome(task) for task in tasks}

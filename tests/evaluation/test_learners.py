@@ -241,6 +241,13 @@ def test_a_model_that_cannot_be_stored_or_sent_still_gives_its_results(train, re
         epic_kit.predict(recording, tmp_path / "run", model=Locked())
 
 
+def test_a_models_name_costs_it_no_file(train, recording, tmp_path):
+    def checkpoint(inputs, outputs):
+        return Net(inputs, outputs)
+
+    assert epic_kit.open_run(train(tmp_path, checkpoint)).predict(recording, model=checkpoint).arousal.notna().all()
+
+
 def test_training_leaves_the_callers_random_numbers_alone(train, tmp_path):
     before = torch.get_rng_state(), np.random.get_state()
     train(tmp_path, ["transformer", f"{FILE}:Projected", f"{FILE}:Shrunk"])

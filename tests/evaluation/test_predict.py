@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import epic_kit
@@ -89,6 +90,15 @@ def test_paths_may_be_text_and_recordings_data_frames(trained, recordings):
     pd.testing.assert_frame_equal(run.predict(frame), expected, atol=1e-4)
     untimed = run.predict(frame.drop(columns="time"), rate_hz=100)
     pd.testing.assert_frame_equal(untimed.assign(time=untimed.time + frame.time[0]), expected, atol=1e-4)
+
+
+def test_any_table_is_one_recording_and_a_run_stands_for_its_folder(trained, recordings):
+    run, frame = epic_kit.open_run(trained), pd.read_csv(recordings[0])
+    for table in (frame.to_dict("list"), pl.read_csv(recordings[0])):
+        (found,) = epic_kit.predict(table, run).frames.values()
+        np.testing.assert_allclose(found.arousal, run.predict(frame).arousal, atol=1e-4)
+    with pytest.raises(EpicError, match=r"^data frame 1: [^\n]*not ndarray\.$"):
+        epic_kit.predict(frame.to_numpy(), run)
 
 
 def test_a_recording_without_any_signal_is_refused(trained, recordings, tmp_path):
