@@ -119,8 +119,8 @@ def _gather(
         kinds = zip((DIRECT, RESIDUAL), np.split(rows * present[:, None], learner.outputs_per_target, -1), strict=False)
         learned |= {learner.name + kind: values for kind, values in kinds}
     values, pooling = dict(learned), np.ones(len(present))
+    values[MEAN] = (present[:, None] * mean_rating)[None]
     if settings.anchor:
-        values[MEAN] = (present[:, None] * mean_rating)[None]
         values |= {name: np.concatenate(anchor(known, wanted))[None] for name, anchor in method.anchors.items()}
     if settings.uses_cohort:
         viewers = {name: len({clip.subject for clip in own}) for name, own in by_stimulus(wanted).items()}

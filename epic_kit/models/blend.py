@@ -73,7 +73,7 @@ class Blend:
         """Each stage's terms, given the names of the base predictions."""
         direct, residual = ([name for name in names if name.endswith(kind)] for kind in (DIRECT, RESIDUAL))
         if not settings.anchor:  # the learners as trained, as in the paper
-            return {"physiology": dict.fromkeys(direct, (1 / len(direct), "none"))}
+            return {"control": {MEAN: (1.0, "none")}, "physiology": dict.fromkeys(direct, (1 / len(direct), "none"))}
         priors = {name: self.residual / len(residual) for name in residual} | dict.fromkeys(direct, 0.0)
         control: Terms = {MEAN: (0.0, "units")}
         stages: dict[Stage, Terms] = {
