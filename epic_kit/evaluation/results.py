@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtri, stdtrit
 
 from epic_kit.core import metrics
 from epic_kit.core.errors import EpicError
@@ -80,10 +81,17 @@ class Results:
         rows, share = self._within(group)
         return float(share @ values[rows].mean(1))
 
-    def interval(self, values: np.ndarray, group: str | None = None) -> metrics.Interval:
-        """A 95% interval for `mean`."""
-        rows, share = self._within(group)
-        return metrics.interval(values[rows].mean(1), share, self.groups[rows], self.units[rows])
+    def interval(self, values: np.ndarray, group: str | None = None, lowest: float = -np.inf) -> metrics.Interval:
+        """A 95% interval for `mean`. Resampling few units understates the doubt, so it is widened as Student's is."""
+        bounds, total = np.zeros(2), self.shares.sum() if group is None else self.shares[self.groups == group].sum()
+        for each in np.unique(self.groups) if group is None else [group]:
+            rows, share = self._within(each)
+            if (narrow := metrics.interval(values[rows].mean(1), share, self.groups[rows], self.units[rows])) is None:
+                return None
+            units, middle, tail = len(set(self.units[rows])), self.mean(values, each), (1 + metrics.LEVEL) / 2
+            wider = stdtrit(units - 1, tail) / ndtri(tail) * np.sqrt(units / (units - 1))
+            bounds += self.shares[rows].sum() / total * (middle + wider * (np.array(narrow) - middle))
+        return max(float(bounds[0]), lowest), float(bounds[1])
 
     def traces(self, rows: np.ndarray) -> dict[Key, tuple[np.ndarray, np.ndarray]]:
         """Each trial's times, and its part of `rows`."""

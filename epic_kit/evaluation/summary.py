@@ -92,7 +92,12 @@ def summarise(run: Run, outcomes: Mapping[str, Outcome], results: Results) -> Su
     hurts, idle = sentences("hurts", -np.inf, -nothing), sentences("gains nothing", -nothing, nothing)
     doubted = {task: own for task, own in outcomes.items() if own.doubts}
     unused = _unused(run, outcomes)
-    finding = _finding(Gain.of(results, changes["physiology"]), results.measure, nothing)
+    alone = Gain.of(results, changes["physiology"])
+    finding = _finding(alone, results.measure, nothing)
+    if not all("control" in own.weights for own in outcomes.values()):
+        finding = f"This run has no control. Over the constant, physiology alone gains {alone}."
+    elif alone.rmse > nothing and results.mean(errors["physiology"] - errors["constant"]) > nothing:
+        finding += " The constant is better than both."
     notes = [finding, *hurts.values(), *idle.values(), *unused]
     notes += [f"Physiology was set aside in part in {task}: {'; '.join(own.doubts)}." for task, own in doubted.items()]
     if run.settings.uses_cohort:
@@ -187,7 +192,7 @@ def _by_stage(run: Run, results: Results) -> Table:
                 [
                     prefix + stage_title(run, stage),
                     f"{results.mean(errors[:, columns]):.3f}",
-                    span(results.interval(errors[:, columns])),
+                    span(results.interval(errors[:, columns], lowest=0)),
                     f"{results.mean(results.ccc(stage)[:, columns]):z.3f}" if moves else "-",
                     f"{metrics.ccc(predicted, results.truth)[columns].mean():z.3f}",
                     *(f"{results.mean(errors[:, [place]]):.3f}" for place in singly),

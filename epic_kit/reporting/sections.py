@@ -98,7 +98,7 @@ class Sections:
 
     @property
     def interval(self) -> str:
-        return span(self.results.interval(self.errors[self.named.run.final_stage]))
+        return span(self.results.interval(self.errors[self.named.run.final_stage], lowest=0))
 
     @property
     def board(self) -> Board | None:

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.dummy import DummyRegressor
 
 import epic_kit
 from epic_kit.evaluation.results import on_validation
@@ -32,6 +33,12 @@ def test_the_first_line_says_what_physiology_is_worth(parts, error, words):
     assert words in summarise(run, outcomes, with_errors(results, physiology=error)).headline[0]
 
 
+def test_beating_a_poor_control_is_not_passed_off_as_a_success(parts):
+    run, outcomes, results = parts
+    summary = summarise(run, outcomes, with_errors(results, control=1.5, physiology=1.2))
+    assert summary.headline[0].endswith("The constant is better than both.")
+
+
 def test_the_last_screen_stays_short_and_the_notes_keep_the_rest(parts):
     run, outcomes, results = parts
     doubted = {
@@ -58,6 +65,22 @@ def test_a_stage_without_weight_is_named_with_the_reason(parts):
     )
     alone = replace(own.test, pooling=0 * own.test.pooling)
     assert "The cohort got no weight in 1 of 1 folds, because too few test subjects" in warning(test=alone)
+
+
+def test_without_an_anchor_the_mean_rating_is_no_gain(simulated, tmp_path):
+    settings = {"anchor": False, "members": 2, "examples": 128, "channels": "gsr"}
+    training = epic_kit.train(simulated / "data", tmp_path, model=DummyRegressor(), scenario=4, settings=settings)
+    rmse, gain = training.validation.rmse[4], training.validation.gains[4]["physiology"]
+    assert abs(gain.rmse) < 0.02 < abs(rmse["constant"] - rmse["physiology"])
+
+
+@pytest.mark.parametrize("units", [3, 8])
+def test_an_interval_from_few_units_covers_the_truth(parts, units):
+    results, rng = parts[2], np.random.default_rng(0)
+    results = results.at({key: np.zeros(1) for key in results.keys if key[0] == "scenario_1"})
+    results = replace(results, units=np.arange(len(results.units)) % units)
+    intervals = [results.interval(rng.normal(size=(units, 1))[results.units]) for _ in range(300)]
+    assert 0.92 < np.mean([low < 0 < high for low, high in intervals]) < 0.98
 
 
 def test_the_constant_follows_no_trial_not_even_a_flat_one(parts):
