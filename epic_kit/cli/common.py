@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 
@@ -19,6 +20,7 @@ ForceOption = Annotated[bool, typer.Option("--force", help="Replace a file that 
 DEFAULT_DATA = Path("data")
 
 PIPED_WIDTH = 200
+NARROWEST = 8  # for a table's first column
 
 
 def scenario_number(option: str) -> int | None:
@@ -36,8 +38,16 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]
     )
     if not out.is_terminal:
         out.width = PIPED_WIDTH
-    for place, name in enumerate(header):
-        table.add_column(name, justify="right" if place else "left", overflow="fold")
+    rows = list(rows)
+    # Where the window is narrow, the headers wrap first and then the names, so that no number is broken.
+    needed = [
+        max(map(cell_len, [*name.split(), *cells]), default=0) for name, *cells in zip(header, *rows, strict=True)
+    ]
+    room = out.width - sum(needed[1:]) - 2 * len(needed[1:])
+    whole = sum(max(map(cell_len, column)) + 2 for column in zip(header, *rows, strict=True)) <= out.width
+    widths = [None] * len(header) if whole or room < NARROWEST else [min(needed[0], room), *needed[1:]]
+    for place, (name, width) in enumerate(zip(header, widths, strict=True)):
+        table.add_column(name, justify="right" if place else "left", overflow="fold", width=width)
     for row in rows:
         table.add_row(*row)
     out.print(title, table, sep="\n")

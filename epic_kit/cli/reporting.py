@@ -2,6 +2,8 @@
 
 import os
 import shlex
+import shutil
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+NUMBERS_WIDTH = 80  # of a comparison's columns; in a narrower window, physiology alone goes below
 RUNS = "Finished runs on the same data, or a folder that holds some."
 LabelsOption = Annotated[
     Path | None, typer.Option(help="The competition's filled test annotations: score on those, not in validation.")
@@ -141,6 +144,11 @@ def _grid(options: list[str]) -> dict[str, str]:
 
 
 def _print_comparison(comparison: "RunComparison", notes: list[str]) -> None:
-    print_table(comparison.title, *comparison.table())
+    header, rows = comparison.table()
+    if sys.stdout.isatty() and max(len(row[0]) for row in rows) + NUMBERS_WIDTH > shutil.get_terminal_size().columns:
+        print_table(comparison.title, header[:4], [row[:4] for row in rows])
+        print_table("", [header[0], *header[4:]], [[row[0], *row[4:]] for row in rows if row[4]])
+    else:
+        print_table(comparison.title, header, rows)
     for line in notes + comparison.findings():
         typer.echo(line)

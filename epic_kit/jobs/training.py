@@ -92,7 +92,7 @@ def train_runs(
     """
     with joined() as ranks, ExitStack() as locks:
         _refuse_early(selection, variants, compute)
-        planned = cache(lambda: _plan(selection, variants))
+        planned = cache(lambda: _plan(selection, variants, repeated=ranks.rank > 0))
         ranks.by_first(lambda: len(planned()))  # which fills the cache for the others
         jobs, processes, reasons = _jobs(planned(), selection, compute)
         pending = [jobs[place] for place in ranks.by_first(lambda: _claim(planned(), jobs, locks))]
@@ -124,13 +124,13 @@ def _refuse_early(selection: Selection, variants: Variants, compute: Compute) ->
         fitting_memory(learners, columns, 2, choose_compute(learners, compute, columns)[0], 1)
 
 
-def _plan(selection: Selection, variants: Variants) -> Planned:
+def _plan(selection: Selection, variants: Variants, repeated: bool) -> Planned:
     """Read the data, and write nothing. A run's earlier tasks are read too, to prove that this is the same data."""
     started = {task for folder in variants for task in started_tasks(folder)}
     loaded: dict[tuple, DataSet] = {}
     planned = {}
     choices = [(first.settings.inputs, first.settings.channels) for first, *_ in variants.values()]
-    with reading_once(choices), _only_news(lambda: bool(loaded)):
+    with reading_once(choices), _only_news(lambda: repeated or bool(loaded)):
         for folder, learners in variants.items():
             settings = learners[0].settings
             if (key := (settings.inputs, settings.channels, settings.split_seed)) not in loaded:
@@ -143,7 +143,7 @@ def _plan(selection: Selection, variants: Variants) -> Planned:
 
 @contextmanager
 def _only_news(again: Callable[[], bool]) -> Iterator[None]:
-    """When the data is loaded `again`, for other sensors, log only warnings that have not been given yet."""
+    """When the data is loaded `again`, for other sensors or by a further rank, log only new warnings."""
     seen: set[str] = set()
 
     def is_new(record: logging.LogRecord) -> bool:

@@ -106,13 +106,14 @@ class RunComparison:
         def verdict(entries: dict[str, Entry | None]) -> str:
             apart = {name: e.difference for name, e in entries.items() if e and e.difference.clear}
             order = sorted(apart, key=lambda name: -abs(apart[name].rmse))
-            if better := [name for name in order if apart[name].rmse <= -SHOWN]:
-                lead = f"{better[0]}, the best of {len(better)}," if len(better) > 1 else better[0]
-                return f"{lead} beats {first.name} by {-apart[better[0]]}."
-            if worse := [name for name in order if apart[name].rmse >= SHOWN]:
-                lead = f"{worse[0]}, the worst of {len(worse)}," if len(worse) > 1 else worse[0]
-                return f"no run clearly beats {first.name}; {lead} trails it by {apart[worse[0]]}."
-            return f"no run differs clearly from {first.name}."
+            better = [name for name in order if apart[name].rmse <= -SHOWN]
+            worse = [name for name in order if apart[name].rmse >= SHOWN]
+            if not better and not worse:
+                return f"no run differs clearly from {first.name}."
+            text = f"no run clearly beats {first.name}"
+            if better:
+                text = f"{_foremost(better, 'best')} beats {first.name} by {-apart[better[0]]}"
+            return f"{text}; {_foremost(worse, 'worst')} trails it by {apart[worse[0]]}." if worse else f"{text}."
 
         sentences = [
             f"{self.place.capitalize()}, {verdict({row.name: row.final for row in others})}",
@@ -125,7 +126,7 @@ class RunComparison:
         first, notes = self.runs[0], []
         for row in self.runs[1:]:
             own = [
-                f"{key} = {value} (not {first.choices[key]})"
+                _change(key, value, first.choices[key])
                 for key, value in row.choices.items()
                 if value != first.choices[key]
             ]
@@ -211,6 +212,16 @@ def compared(
         with output(out, inputs, force) as scratch:
             scratch.write_text(FORMATS[Path(out).suffix.lower()](comparison), encoding="utf-8")
     return comparison
+
+
+def _change(key: str, value: Any, first: Any) -> str:
+    if key == "channels" and set(own := value.split("+")) < set(first.split("+")):
+        return f"channels without {'+'.join(name for name in first.split('+') if name not in own)}"
+    return f"{key} = {value} (not {first})"
+
+
+def _foremost(names: Sequence[str], superlative: str) -> str:
+    return f"{names[0]}, the {superlative} of {len(names)}," if names[1:] else names[0]
 
 
 def _parts(results: Results, stage: Stage) -> dict[str, float]:

@@ -13,9 +13,12 @@ from sklearn.linear_model import Ridge
 
 import epic_kit
 from epic_kit import EpicError
+from epic_kit.cli.common import print_table
 from epic_kit.evaluation.comparison import differences, paired
+from epic_kit.evaluation.summary import Gain
 from epic_kit.models.learners import choose_learners
 from epic_kit.reporting import tables
+from epic_kit.reporting.comparison import Entry, Row, RunComparison
 from epic_kit.reporting.runs import open_runs
 
 FORMAT_1 = Path(__file__).parent.parent / "evaluation/format_1"
@@ -33,6 +36,19 @@ def test_validation_is_the_default_and_only_shared_trials_count(pair, command):
     assert (table.channels["b"], table.members["b"], "width" in table) == ("gsr", 3, False)
     printed = command("compare", a, b)
     assert "members = 3 (not 2)" in printed and "Left out 10 trials" in printed
+    assert "The run b has channels without ecg+bvp+rsp+" in printed
+
+
+def test_the_finding_names_the_best_run_and_the_worst():
+    def row(name, change):
+        entry = Entry(1 + change, Gain(change, (change - 0.05, change + 0.05)))
+        return Row(name, Path(name), entry, entry, {}, {})
+
+    rows = [row("a", 0), row("b", -0.1), row("c", 0.2), row("d", 0.3), row("e", -0.04)]
+    assert RunComparison(rows, "RMSE", "in validation", 9, 0).findings()[0] == (
+        "In validation, b beats a by 0.100 (95% interval 0.050 to 0.150); "
+        "d, the worst of 2, trails it by 0.300 (95% interval 0.250 to 0.350)."
+    )
 
 
 def test_with_labels_it_gives_the_submissions_scores(pair, simulated, tmp_path, command):
@@ -114,6 +130,13 @@ def test_no_cell_breaks_out_of_its_table():
     assert "$-$0.5" in latex and "% c \\d\n" in latex
 
 
+def test_a_narrow_window_breaks_no_number(monkeypatch, capsys):
+    for name, value in {"TTY_COMPATIBLE": "1", "FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "44"}.items():
+        monkeypatch.setenv(name, value)
+    print_table("", ["Run", "95% interval", "CCC within trials"], [["Physiology alone", "0.752 to 0.939", "0.061"]])
+    assert "Physiology alone  0.752 to 0.939" in capsys.readouterr().out
+
+
 def test_out_keeps_what_it_did_not_write(pair, tmp_path):
     (out := tmp_path / "table.csv").write_text("mine")
     with pytest.raises(EpicError, match="--force"):
@@ -134,4 +157,5 @@ def test_a_run_of_format_1_is_compared_and_reported_without_torch(tmp_path):
     )
     printed = subprocess.check_output([sys.executable, "-c", code, FORMAT_1], cwd=tmp_path, text=True)
     assert printed.split() == ["constant", "anchor", "format_1", "False"]
-    assert "did not record its sensors" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "did not record its sensors" in page and "has no control" in page and "beats a control" not in page
