@@ -32,12 +32,14 @@ KNOWN_QUADRANTS = 3
 SAME_LENGTH_MS = 1000
 SHORTER = 0.9  # a test recording below this share of a training recording's length was cut from a longer one
 
-_BLEND = Blend("stimulus", anchors={ANCHOR: 1.0}, anchor_cases="none", residual=0.2, direct=0.7)
+_KNOWN_VIDEOS = Blend("stimulus", anchors={ANCHOR: 1.0}, anchor_cases="none", residual=0.1, direct=1.0, overrule_se=1.5)
+# Without one of its three or four units a training set is lopsided, so validation thinks too little of the learners.
+_NEW_VIDEOS = replace(_KNOWN_VIDEOS, residual=0.6, direct_cases="one", overrule_se=3.0)
 BLENDS = {
-    1: replace(_BLEND, cohort=0.2),
-    2: replace(_BLEND, unit="subject", cohort=1.0),
-    3: replace(_BLEND, unit_size=2, cohort=0.8, direct=0.4),
-    4: replace(_BLEND, cohort=0.9, cohort_cases="one"),
+    1: replace(_KNOWN_VIDEOS, cohort=0.2, direct_cases="one"),
+    2: replace(_KNOWN_VIDEOS, unit="subject", cohort=0.8),
+    3: replace(_NEW_VIDEOS, unit_size=2, cohort=0.8, direct=0.5),
+    4: replace(_NEW_VIDEOS, cohort=0.9, cohort_cases="one", direct=0.7),
 }
 
 

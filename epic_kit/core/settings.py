@@ -20,7 +20,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     preset: str = "compact"
-    model: tuple[str, ...] = ("transformer", "trees")  # the learners, by name or as FILE.py:OBJECT
+    model: tuple[str, ...] = ("transformer", "trees", "ridge")  # the learners, by name or as FILE.py:OBJECT
     seed: int = Field(default=0, ge=0, lt=2**63)  # of the first weights and the windows drawn
     split_seed: int = Field(default=0, ge=0, lt=2**63)  # of the validation splits and a study's folds
 
@@ -53,15 +53,15 @@ class Settings(BaseModel):
 
     # Optimisation
     examples: int = Field(default=2048, ge=1, le=10**7)  # the windows that a member learns from
-    steps: int = Field(default=60, ge=1, le=10**7)
+    steps: int = Field(default=100, ge=1, le=10**7)
     batch: int = Field(default=32, ge=1, le=10**6)  # windows per member and step
     learning_rate: float = Field(default=5e-3, gt=0, le=1)
     weight_decay: float = Field(default=0.01, ge=0, le=100)  # not on norms and biases
     warmup: float = Field(default=0.1, ge=0, lt=1)  # the share of the steps that rises linearly
     cycles: int = Field(default=1, ge=1, le=10**4)  # cosines to 0 after the warm-up; more give warm restarts
     loss: Literal["l1", "mse"] = "mse"
-    mixup: float = Field(default=0.5, ge=0, le=1)  # the largest share of a second window that is mixed into one
-    input_noise: float = Field(default=0.2, ge=0, le=10)  # the deviation of a random shift of each input
+    mixup: float = Field(default=0.2, ge=0, le=1)  # the largest share of a second window that is mixed into one
+    input_noise: float = Field(default=0.4, ge=0, le=10)  # the deviation of a random shift of each input
     track_dropout: float = Field(default=0.15, ge=0, lt=1)  # the chance that a track is hidden from a window
 
     # Ensemble

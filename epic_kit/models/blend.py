@@ -38,10 +38,15 @@ class Blend:
     anchor_cases: Cases = "trials"
     residual: float = 0.0  # the prior weight of the learners' residuals from the anchor, together
     direct: float = 0.0  # and of their own predictions, where physiology stands alone
+    direct_cases: Cases = "units"
     cohort: float = 0.0
     cohort_cases: Cases = "units"
     # Leaving its prior by 1 costs a weight this many times the RMSE that is left, divided by its cases.
     shrinkage: float = 3.0
+    # Priors that are plainly wrong must not hold. If set, weights under a shrinkage of only `loose` take over once
+    # they gain this many standard errors on splits that they were not fitted on.
+    overrule_se: float | None = None
+    loose: float = 0.2
     # If set, a stage counts fully once its gain on splits that it was not fitted on is this many standard errors,
     # and not at all below one less.
     proof_se: float | None = None
@@ -55,18 +60,18 @@ class Blend:
         units = [len(set(self.units_of(split))) / self.unit_size for split in held]
         stages, targets = self.terms(list(held[0].values), settings), held[0].labels.shape[1]
         for stage in (stage for stage in BASELINE if stage in stages):
-            terms = stages[stage]
+            terms, solved = stages[stage], []
             for weights, chosen in zip(fitted, choices, strict=True):
                 forms = [_forms(held[split], stage, list(terms), weights) for split in chosen]
-                found = self._solve(terms, forms, sum(units[split] for split in chosen), targets)
-                weights[stage] = dict(zip(terms, found, strict=True))
+                solved.append(self._solve(terms, forms, sum(units[split] for split in chosen), targets))
+            fitted, freed = (
+                [old | {stage: dict(zip(terms, new, strict=True))} for old, new in zip(fitted, found, strict=True)]
+                for found in zip(*solved, strict=True)
+            )
+            if self.overrule_se is not None:
+                fitted = self._if_proven(stage, held, fitted, freed, self.overrule_se)
             if self.proof_se is not None and stage not in ("physiology", "control"):
-                share = self._proven(stage, held, fitted[1:], self.proof_se)
-                for weights in fitted:
-                    before = weights.get(BASELINE[stage], {})
-                    for name, weight in weights[stage].items():
-                        without = before.get(name.removesuffix(OWN).removesuffix(SHARED), 0)
-                        weights[stage][name] = without + share * (weight - without)
+                fitted = self._if_proven(stage, held, [_without(stage, own) for own in fitted], fitted, self.proof_se)
         return fitted[0], fitted[1:]
 
     def terms(self, names: Sequence[str], settings: Settings) -> dict[Stage, Terms]:
@@ -80,7 +85,7 @@ class Blend:
             "anchor": {name: (prior, self.anchor_cases) for name, prior in self.anchors.items() if name in names},
             "network": {name: (prior, "units") for name, prior in (priors | {GIVE_WAY: 0.0, MEAN: 0.0}).items()},
             "control": control,
-            "physiology": control | dict.fromkeys(direct, (self.direct / len(direct), "units")),
+            "physiology": control | dict.fromkeys(direct, (self.direct / len(direct), self.direct_cases)),
         }
         if settings.uses_cohort:
             shared = {name + SHARED: prior * (1 - self.cohort) for name, prior in priors.items()}
@@ -92,13 +97,13 @@ class Blend:
     def units_of(self, split: BasePredictions) -> np.ndarray:
         return split.subjects if self.unit == "subject" else split.stimuli
 
-    def _solve(self, terms: Terms, forms: Sequence[np.ndarray], units: float, targets: int) -> np.ndarray:
-        """[terms, targets]"""
+    def _solve(self, terms: Terms, forms: Sequence[np.ndarray], units: float, targets: int) -> list[np.ndarray]:
+        """Weights [terms, targets] that are bound to their priors, and weights that are almost free."""
         prior = np.array([[weight] * targets for weight, _ in terms.values()], float)
         counts = {"trials": sum(map(len, forms)), "units": units, "one": min(units, 1), "none": 0}
         cases = np.array([counts[kind] for _, kind in terms.values()])
         if not (free := cases > 0).any():
-            return prior
+            return [prior, prior]
         form = np.concatenate(forms)
         bounds = np.array([(0, 1 if name == GIVE_WAY else self.largest) for name in terms])
         point, left = np.vstack([prior, np.ones(targets)]), np.zeros(targets)
@@ -113,32 +118,58 @@ class Blend:
             slope = (half_slope / rmse[:, None]).mean(0)[:-1][free] + 2 * penalty * away
             return left.sum() + (penalty * away**2).sum(), slope.ravel()
 
-        # First without the priors, to learn how much error is left: the less there is, the more a case tells.
-        limits = np.repeat(bounds[free], targets, axis=0)
-        for tolerance in (1e-4, 1e-8):
-            penalty = self.shrinkage * left / cases[free, None]
-            best = scipy.optimize.minimize(
-                objective, prior[free].ravel(), (penalty,), jac=True, bounds=limits, tol=tolerance
-            )
-        weights[free] = best.x.reshape(-1, targets)
-        return weights
+        def minimum(penalty: np.ndarray, tolerance: float = 1e-8) -> np.ndarray:
+            start, limits = prior[free].ravel(), np.repeat(bounds[free], targets, axis=0)
+            best = scipy.optimize.minimize(objective, start, (penalty,), jac=True, bounds=limits, tol=tolerance)
+            weights[free] = best.x.reshape(-1, targets)
+            return weights.copy()
 
-    def _proven(
-        self, stage: Stage, held: Sequence[BasePredictions], weights: Sequence[Weights], se: float
-    ) -> np.ndarray:
-        """[targets], from 0 to 1."""
+        # First without the priors, to learn how much error is left: the less there is, the more a case tells.
+        minimum(np.zeros_like(prior[free]), 1e-4)
+        per_case = left / cases[free, None]
+        bound = minimum(self.shrinkage * per_case)
+        return [bound, bound if self.overrule_se is None else minimum(self.loose * per_case)]
+
+    def _if_proven(
+        self, stage: Stage, held: Sequence[BasePredictions], old: list[Weights], new: list[Weights], se: float
+    ) -> list[Weights]:
+        """The `new` weights if they gain `se` standard errors on the splits that they were not fitted on.
+
+        Below one less, the `old` ones stay. Both are lists as `fit` makes them: from all splits, then without each.
+        """
         before, after = (
             np.concatenate(
-                [metrics.rmse(s.predict(each, own), s.labels, s.starts) for s, own in zip(held, weights, strict=True)]
+                [metrics.rmse(s.predict(stage, own), s.labels, s.starts) for s, own in zip(held, each[1:], strict=True)]
             )
-            for each in (BASELINE[stage], stage)
+            for each in (old, new)
         )
-        units = metrics.codes(np.concatenate([self.units_of(split) for split in held]))
-        gains = np.array([(before - after)[units == unit].mean(0) for unit in range(units.max() + 1)])
-        if len(gains) < 2:
-            return np.zeros(gains.shape[1])
-        error = gains.std(0, ddof=1) / np.sqrt(len(gains)) + 1e-9
-        return (gains.mean(0) / error - se + 1).clip(0, 1)
+        units = np.concatenate([self.units_of(split) for split in held])
+        splits = np.repeat(range(len(held)), [len(split.names) for split in held])
+        chosen = []
+        for left_out, (a, b) in enumerate(zip(old, new, strict=True), start=-1):  # no split vouches for its own weights
+            others = splits != left_out
+            share = (_in_standard_errors((before - after)[others], units[others]) - se + 1).clip(0, 1)
+            chosen.append(a | {stage: {name: x + share * (b[stage][name] - x) for name, x in a[stage].items()}})
+        return chosen
+
+
+def _in_standard_errors(gains: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """From each trial's gain [trials, targets] to [targets]. A unit's trials err together, so they count as one.
+
+    A few units can agree by chance, so Student's t is turned into the normal deviate that is as unlikely.
+    """
+    by_unit = np.array([gains[units == unit].mean(0) for unit in np.unique(units)])
+    if len(by_unit) < 2:
+        return np.zeros(gains.shape[1])
+    t = by_unit.mean(0) / (by_unit.std(0, ddof=1) / np.sqrt(len(by_unit)) + 1e-9)
+    return scipy.special.ndtri(scipy.special.stdtr(len(by_unit) - 1, t))
+
+
+def _without(stage: Stage, weights: Weights) -> Weights:
+    """With weights at which the stage says what the one before it does."""
+    before = weights.get(BASELINE[stage], {})
+    names = {name: name.removesuffix(OWN).removesuffix(SHARED) for name in weights[stage]}
+    return weights | {stage: {name: before.get(whole, 0 * weights[stage][name]) for name, whole in names.items()}}
 
 
 def _forms(split: BasePredictions, stage: Stage, names: list[str], weights: Weights) -> np.ndarray:
