@@ -32,13 +32,13 @@ KNOWN_QUADRANTS = 3
 SAME_LENGTH_MS = 1000
 SHORTER = 0.9  # a test recording below this share of a training recording's length was cut from a longer one
 
-_KNOWN_VIDEOS = Blend("stimulus", anchors={ANCHOR: 1.0}, anchor_cases="none", residual=0.1, direct=1.0, overrule_se=1.5)
+_KNOWN_VIDEOS = Blend("stimulus", anchors={ANCHOR: 1.0}, anchor_cases="none", direct=1.0, overrule_se=1.5)
 # Without one of its three or four units a training set is lopsided, so validation thinks too little of the learners.
-_NEW_VIDEOS = replace(_KNOWN_VIDEOS, residual=0.6, direct_cases="one", overrule_se=3.0)
+_NEW_VIDEOS = replace(_KNOWN_VIDEOS, residual=0.3, direct_cases="one", overrule_se=3.0)
 BLENDS = {
     1: replace(_KNOWN_VIDEOS, cohort=0.2, direct_cases="one"),
-    2: replace(_KNOWN_VIDEOS, unit="subject", cohort=0.8),
-    3: replace(_NEW_VIDEOS, unit_size=2, cohort=0.8, direct=0.5),
+    2: replace(_KNOWN_VIDEOS, unit="subject", residual=0.1, cohort=1.0),
+    3: replace(_NEW_VIDEOS, unit_size=2, cohort=0.8, direct=0.3),
     4: replace(_NEW_VIDEOS, cohort=0.9, cohort_cases="one", direct=0.7),
 }
 
@@ -129,8 +129,10 @@ def method_for(fold: FoldData) -> Method:
         # Recordings as long as training's start where those do, unless all are windows of one length with margins.
         uncut = np.ptp([*wanted.values()]) > SAME_LENGTH_MS or spans.before_ms < SAME_LENGTH_MS
         anchor = StimulusTrace(same_start=bool(alike and uncut))
-        anchors = {ANCHOR: anchor, "typical": replace(anchor, typical=True)}
-        blend = replace(blend, anchors={ANCHOR: 1.0, "typical": 0.0}, anchor_cases="units")
+        anchors = {ANCHOR: anchor}
+        if anchor.same_start:  # only then does validation show the moments that the test asks for
+            anchors["typical"] = replace(anchor, typical=True)
+            blend = replace(blend, anchors={ANCHOR: 1.0, "typical": 0.0}, anchor_cases="units")
         return Method(WholeTrials("subjects", spans), {**anchors}, Alignment(anchor, same_start=0.5 * alike), blend)
     if scenario == 3:
         caveat = "the cohort also lengthens the anchor's mirror, which rests on the design and not on physiology"

@@ -61,13 +61,16 @@ class WholeTrials:
         return _units(clips, self.unit)
 
     def validation(self, groups: Groups, held: int) -> Split:
-        """A held trial is scored at its end, on the spans of a test trial. Short ones give less."""
-        clips = []
+        """A held trial is scored at its end, on the spans of a test trial. Short ones give less.
+
+        The other viewers' ratings end where its own do, or a level taken from their ends would lie in its future.
+        """
+        clips, stimuli = [], by_stimulus(groups[held])
         for clip in groups[held]:
-            last_ms = clip.time_ms[-1] - min(self.spans.after_ms, clip.rated_ms / 5)
-            first_ms = max(last_ms - self.spans.rated_ms, self._earliest_ms(clip))
-            clips.append(self.spans.crop(clip.between(first_ms, last_ms)))
-        return Split(_others(groups, held), clips)
+            first_ms = max(self._latest_ms(clip) - self.spans.rated_ms, self._earliest_ms(clip))
+            clips.append(self.spans.crop(clip.between(first_ms, self._latest_ms(clip))))
+        others = _others(groups, held)
+        return Split([c.between(-np.inf, self._latest_ms(c)) if c.stimulus in stimuli else c for c in others], clips)
 
     def examples(self, groups: Groups, held: int, settling: float) -> list[Split]:
         return [
@@ -86,6 +89,9 @@ class WholeTrials:
 
     def _earliest_ms(self, clip: Clip) -> float:
         return clip.time_ms[0] + min(self.spans.before_ms, clip.rated_ms / 5)
+
+    def _latest_ms(self, clip: Clip) -> float:
+        return clip.time_ms[-1] - min(self.spans.after_ms, clip.rated_ms / 5)
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class Blend:
     # Leaving its prior by 1 costs a weight this many times the RMSE that is left, divided by its cases.
     shrinkage: float = 3.0
     # Priors that are plainly wrong must not hold. If set, weights under a shrinkage of only `loose` take over once
-    # they gain this many standard errors on splits that they were not fitted on.
+    # they gain this many standard errors on splits that they were not fitted on. Until then a prior of 0 stands.
     overrule_se: float | None = None
     loose: float = 0.2
     # If set, a stage counts fully once its gain on splits that it was not fitted on is this many standard errors,
@@ -105,7 +105,7 @@ class Blend:
         if not (free := cases > 0).any():
             return [prior, prior]
         form = np.concatenate(forms)
-        bounds = np.array([(0, 1 if name == GIVE_WAY else self.largest) for name in terms])
+        largest = np.array([[1 if name == GIVE_WAY else self.largest] * targets for name in terms], float)
         point, left = np.vstack([prior, np.ones(targets)]), np.zeros(targets)
         weights = point[:-1]
 
@@ -118,17 +118,18 @@ class Blend:
             slope = (half_slope / rmse[:, None]).mean(0)[:-1][free] + 2 * penalty * away
             return left.sum() + (penalty * away**2).sum(), slope.ravel()
 
-        def minimum(penalty: np.ndarray, tolerance: float = 1e-8) -> np.ndarray:
-            start, limits = prior[free].ravel(), np.repeat(bounds[free], targets, axis=0)
+        def minimum(penalty: np.ndarray, most: np.ndarray, tolerance: float = 1e-8) -> np.ndarray:
+            start, limits = prior[free].ravel(), [(0, each) for each in most[free].flat]
             best = scipy.optimize.minimize(objective, start, (penalty,), jac=True, bounds=limits, tol=tolerance)
             weights[free] = best.x.reshape(-1, targets)
             return weights.copy()
 
         # First without the priors, to learn how much error is left: the less there is, the more a case tells.
-        minimum(np.zeros_like(prior[free]), 1e-4)
+        minimum(np.zeros_like(prior[free]), largest, 1e-4)
         per_case = left / cases[free, None]
-        bound = minimum(self.shrinkage * per_case)
-        return [bound, bound if self.overrule_se is None else minimum(self.loose * per_case)]
+        if self.overrule_se is None:
+            return [minimum(self.shrinkage * per_case, largest)] * 2
+        return [minimum(self.shrinkage * per_case, largest * (prior > 0)), minimum(self.loose * per_case, largest)]
 
     def _if_proven(
         self, stage: Stage, held: Sequence[BasePredictions], old: list[Weights], new: list[Weights], se: float
