@@ -33,7 +33,7 @@ class Blend:
     """What is believed of each source before validation, and how far validation may overrule it."""
 
     unit: Literal["subject", "stimulus"]  # whose trials err together
-    unit_size: int = 1  # this many of them make one independent case
+    unit_size: int = 1  # this many of them make one independent case, and are held out together
     anchors: dict[str, float] = field(default_factory=dict)  # each one's prior weight
     anchor_cases: Cases = "trials"
     residual: float = 0.0  # the prior weight of the learners' residuals from the anchor, together
@@ -144,8 +144,8 @@ class Blend:
             )
             for each in (old, new)
         )
-        units = np.concatenate([self.units_of(split) for split in held])
         splits = np.repeat(range(len(held)), [len(split.names) for split in held])
+        units = splits if self.unit_size > 1 else np.concatenate([self.units_of(split) for split in held])
         chosen = []
         for left_out, (a, b) in enumerate(zip(old, new, strict=True), start=-1):  # no split vouches for its own weights
             others = splits != left_out
