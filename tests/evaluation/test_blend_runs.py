@@ -74,7 +74,9 @@ def test_learners_that_read_different_things_keep_their_members_and_predict(runs
     with pytest.raises(EpicError, match="your extractor 'smile'"):
         epic_kit.predict(recordings, folder)
     assert epic_kit.predict(recordings, folder, extractors=[SMILE]).frames[recordings[0]].valence.std() > 0
-    assert epic_kit.submit(folder, tmp_path, ablate="physiology", extractors=[SMILE]).files == 20
+    noise = epic_kit.submit(folder, tmp_path, ablate="physiology", extractors=[SMILE])
+    assert noise.files == 20
+    assert "own code for the extractor smile" in zipfile.ZipFile(noise.path).read("README.md").decode()
 
 
 def test_only_runs_of_the_same_data_and_splits_are_blended(runs, trained, own_data, quick, tmp_path):

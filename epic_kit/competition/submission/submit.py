@@ -179,6 +179,13 @@ def _describe(run: Run, folds: list[FoldId], team: str, ablate: str | None, note
         f"To reproduce it, install epic-kit {own} and `requirements.txt`, and with the competition's data in DATA:",
         "\n".join(f"    {command}" for command in commands),
     ]
+    brought = [f"the model {x.name}" for x in run.learners if not x.built_in]
+    brought += [f"the extractor {x['name']} (given to `epic_kit.train` from Python)" for x in run.extractors]
+    if brought:
+        readme.append(
+            f"It also needs the team's own code for {' and '.join(brought)}, and the libraries that this imports. "
+            "They are not in this zip."
+        )
     texts = {
         "README.md": "\n\n".join(readme),
         **{name: "\n".join(f"{k} = {json.dumps(v)}" for k, v in values.items()) for name, values in configs.items()},
