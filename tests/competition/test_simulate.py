@@ -11,7 +11,7 @@ from epic_kit.competition.submission.references import read_labels
 from epic_kit.core.constants import SENSORS
 from epic_kit.core.errors import EpicError
 
-IDS = ("subject", "video")
+IDS = ("subject", "stimulus")
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from epic_kit.competition.layout import FoldId
 from epic_kit.competition.submission import metric
 from epic_kit.competition.submission.score import compare, score, score_predictions
+from epic_kit.core import metrics
 from epic_kit.core.errors import EpicError
 
 LEVELS = ("files_level", "folds_level", "scenarios_level", "dimensions_level")
@@ -30,14 +31,14 @@ def test_folds_and_scenarios_weigh_the_same_whatever_their_size(contest):
 def test_the_constant_is_the_score_of_answering_five(contest):
     fives = {key: (time_ms, np.full_like(values, 5)) for key, (time_ms, values) in contest.labels.items()}
     result = score_predictions(fives, contest.labels)
-    assert result.rmse == result.constant_rmse > 1 and result.ccc == 0
+    assert result.rmse == result.constant_rmse > 1 and result.ccc == pytest.approx(0)
     assert result.summary[0].std == pytest.approx(result.files.query("scenario == 1").rmse[::2].std(ddof=0))
 
 
 def test_ccc():
     true = np.array([[1.0, 1, 1, 5], [3, 3, 3, 5]])
     predicted = np.array([[1.0, 3, 2, 5], [3, 1, 4, 5]])
-    np.testing.assert_allclose(metric.ccc(predicted, true), [1, -1, 2 / 3, 1])
+    np.testing.assert_allclose(metrics.ccc(predicted, true), [1, -1, 2 / 3, 1])
 
 
 @settings(
