@@ -176,6 +176,7 @@ def _joined(run: Run, outcomes: Mapping[str, Outcome], parts: Sequence[tuple[str
         ids += [(task, *row) for row in known if row[0] in own]
         traces += own.values()
     time_ms, rows = (np.concatenate(part) for part in zip(*traces, strict=True))
+    rows = np.asfortranarray(rows)  # every score sums down columns
     truth, *columns = np.hsplit(rows, rows.shape[1] // len(run.targets))
     stages = dict(zip(_stages(run), columns, strict=False))
     starts = np.cumsum([0, *(len(times) for times, _ in traces[:-1])])
