@@ -50,7 +50,9 @@ def report(
     named = open_runs(folders, labels)
     runs = [Sections(each, f"run_{place + 1}_" if named[1:] else "") for place, each in enumerate(named)]
     comparisons = [RunComparison.of(named, test) for test in (False, True)[: 1 + named[0].has_test] if named[1:]]
-    finding = " ".join(each.findings()[0] for each in comparisons) or runs[0].finding
+    finding = runs[0].finding
+    if comparisons:
+        finding = " ".join([*comparisons[0].findings(), *(each.findings()[0] for each in comparisons[1:])])
     page, shown = _rendered(runs, comparisons, finding)
 
     files = {}

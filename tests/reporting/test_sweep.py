@@ -1,4 +1,7 @@
+import os
 import shutil
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
@@ -36,6 +39,17 @@ def test_a_grid_makes_ordinary_runs_and_resumes(simulated, tmp_path, command):
     lost.unlink()
     assert command(*words) == printed
     assert lost.exists() and kept.stat().st_mtime_ns == written
+
+
+def test_the_ranks_of_torchrun_share_the_variants(simulated, pair, tmp_path, assert_same):
+    launch = [sys.executable, "-m", "torch.distributed.run", "--local-addr=127.0.0.1"]
+    launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    words = ["sweep", "--data", simulated / "data", "--scenario", "4", "--fold", "0", "--run-dir", tmp_path, *OPTIONS]
+    launch += ["--nproc-per-node=2", "-m", "epic_kit", *words, "--grid", "seed=1,0"]
+    done = subprocess.run(launch, capture_output=True, text=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("RMSE in validation") == done.stderr.count("Gaps:") == done.stderr.count("Rank 1.") == 1
+    assert_same(tmp_path / "seed=0", pair[0], atol=1e-5)
 
 
 def test_without_each_channel_reads_once_and_equals_train(simulated, parsed, tmp_path, monkeypatch, assert_same):
