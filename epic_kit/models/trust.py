@@ -19,7 +19,7 @@ class Trust:
     # A sensor is unlike training's if its usual texture in the test lies this far from theirs, in their trials'
     # standard deviations, and as much again divided by the root of the number of test subjects.
     texture_sd: float = 1.3
-    recognised: float = 0.4  # or if the test keeps less than this share of how subjects differ in restlessness
+    recognised: float = 0.4  # or if the test keeps less than this share of how subjects differ in level or restlessness
     half_reliable: int = 6  # viewers at which their mean is about half the stimulus's doing and half their own
     doubtful_sd: float = 2.0  # viewers' agreement counts for nothing up to this far above chance,
     certain_sd: float = 4.0  # and fully from here
@@ -49,19 +49,23 @@ class Trust:
             low, middle, high = np.nanquantile(seen, [0.25, 0.5, 0.75], axis=0)
             away = np.fmax.reduce(np.abs(np.nanmedian(found, 0) - middle) / ((high - low) / 1.35 + 0.02))
         limit = self.texture_sd * (1 + len({trial.subject for trial in test}) ** -0.5)
-        first = np.isin([trial.stimulus for trial in train], list(dict.fromkeys(t.stimulus for t in train))[::2])
-        subjects, others = np.array([t.subject for t in train]), np.array([t.subject for t in test])
+        levels = [np.array([_mean(t.inputs.values) for t in trials]) for trials in (train, test)]
         sensors = _sensors(train[0].inputs.names)
         strange = np.zeros(len(sensors), bool)
         for own in (sensors == sensor for sensor in set(sensors)):
-            old, new = seen[:, 0, own].T, found[:, 0, own].T
-            halves = [_alike(track[first], subjects[first], track[~first], subjects[~first]) for track in old]
-            (expected, count), best = max(halves), halves.index(max(halves))
-            kept, shared = _alike(old[best], subjects, new[best], others)
-            lost = expected * np.sqrt(min(count, shared)) > self.doubtful_sd + 1 and kept < self.recognised * expected
-            if lost or away[own].max() > limit:
+            traits = (seen[:, 0], found[:, 0]), levels
+            if away[own].max() > limit or any(self._unrecognised(train, test, a[:, own], b[:, own]) for a, b in traits):
                 strange |= own & (self.agreement_sd(wanted, np.tile(own, 2)) < self.certain_sd)
         return strange
+
+    def _unrecognised(self, train: Sequence[Trial], test: Sequence[Trial], old: np.ndarray, new: np.ndarray) -> bool:
+        """Whether the subjects differ steadily in a trait [trials, tracks] throughout training, but not in the test."""
+        first = np.isin([trial.stimulus for trial in train], list(dict.fromkeys(t.stimulus for t in train))[::2])
+        subjects, others = np.array([t.subject for t in train]), np.array([t.subject for t in test])
+        halves = [_alike(track[first], subjects[first], track[~first], subjects[~first]) for track in old.T]
+        (expected, count), best = max(halves), halves.index(max(halves))
+        kept, shared = _alike(old[:, best], subjects, new[:, best], others)
+        return expected * np.sqrt(min(count, shared)) > self.doubtful_sd + 1 and kept < self.recognised * expected
 
     def of_cohort(self, viewers: float, validated: float) -> float:
         """How far a cohort counts beside those of the size that validation weighed. A lone viewer is no cohort."""
