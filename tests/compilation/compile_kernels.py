@@ -111,6 +111,9 @@ def unset_registers(sass):
     """The uniform registers that the machine code reads before any instruction has written them."""
     written, unset = set(), set()
     for operation, text in re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@\S+\s+)?([A-Z][\w.]*)\s*([^;]*);", sass):
+        # This unpacks a 16-bit value into the target's low half. The high half stays as it was, and means nothing.
+        if operation == "UPRMT":
+            text = re.sub(r"^(UR\d+)(, UR\d+, 0x7632), \1\s*$", r"\1\2", text)
         target = re.match(r"(?:U?P\w, )?UR(\d+)," if operation.startswith(("R2UR", "ULOP")) else r"UR(\d+),", text)
         for descriptor, number in re.findall(r"(gdesc\[)?UR(\d+)", text[target.end() :] if target else text):
             unset |= ({int(number) + 2, int(number) + 3} if descriptor else {int(number)}) - written
