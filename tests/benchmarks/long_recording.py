@@ -7,12 +7,12 @@ Install `neurokit2` first; it needs about 10 GB of memory for 8 hours. Each side
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from measuring import measure, report
 
 
 def write(path, hours, pause_hours):
@@ -37,18 +37,6 @@ def peer(path):
     neurokit(Recording({name: [Signal(0, 1000, frame[name].to_numpy())] for name in frame.columns[1:]}))
 
 
-def measure(name, *arguments):
-    started = time.perf_counter()
-    _, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.executable, [sys.executable, *map(str, arguments)]), 0)
-    if status:
-        sys.exit(f"{name} failed.")
-    wall_s, peak_gb = time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-    print(
-        f"{name}: {wall_s:.1f} s, {usage.ru_utime + usage.ru_stime:.1f} s of processor time, {peak_gb:.2f} GB at most"
-    )
-    return wall_s
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--hours", type=float, default=8)
@@ -60,12 +48,11 @@ def main():
         path, out = Path(folder, "long.csv"), Path(folder, "tracks.csv")
         subprocess.run([sys.executable, __file__, "write", path, str(options.hours), str(options.pause)], check=True)
         print(f"{path.stat().st_size / 1e9:.3f} GB of CSV")
-        ours_s = measure("epic features", "-m", "epic_kit", "features", path, "--out", out)
+        ours = measure("-m", "epic_kit", "features", path, "--out", out)
+        report("features", ours, None if options.alone else measure(__file__, "peer", path), "pandas and NeuroKit2")
         if options.run_dir:
             rated = Path(folder, "rated")
-            measure("epic predict", "-m", "epic_kit", "predict", path, "--run-dir", options.run_dir, "--out", rated)
-        if not options.alone:
-            print(f"{measure('pandas and NeuroKit2', __file__, 'peer', path) / ours_s:.1f} times as fast")
+            report("predict", measure("-m", "epic_kit", "predict", path, "--run-dir", options.run_dir, "--out", rated))
 
 
 if __name__ == "__main__":

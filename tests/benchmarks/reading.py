@@ -3,23 +3,21 @@
     epic simulate FULL --size full
     python tests/benchmarks/reading.py FULL [load] [commands] [growth]
 
-Every figure is a fresh process, start-up included. Peak memory is the largest process's, and needs Linux.
-If `neurokit2` is installed, `features` is also timed against its quickest functions.
+Every figure is a fresh process, start-up included. `features` is timed against the quickest functions of
+`neurokit2`, so install that first.
 """
 
 import argparse
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 import zipfile
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from measuring import measure, report
 
 from epic_kit.competition import synthesis
 
@@ -49,14 +47,6 @@ PANDAS_SCORE = f"""{PANDAS_PAIRS}
     rows.append((*name.parts[:2], *(((ours[d] - true[d]) ** 2).mean() ** 0.5 for d in ("valence", "arousal"))))
 print(pandas.DataFrame(rows).groupby([0, 1]).mean().groupby(level=0).mean().mean().mean())
 """
-PANDAS_FEATURES = """
-import sys, pandas
-from epic_kit.core.series import Series
-from epic_kit.signals.tracks import make_tracks
-frame = pandas.read_csv(sys.argv[1], index_col="time")
-tracks = make_tracks(Series(0.0, 1000.0, tuple(frame), frame.to_numpy("float32")))
-pandas.DataFrame(tracks.values, tracks.time_ms, tracks.names).to_csv(sys.argv[2])
-"""
 NEUROKIT_FEATURES = """
 import sys, pandas, neurokit2 as nk
 frame = pandas.read_csv(sys.argv[1], index_col="time")
@@ -69,26 +59,6 @@ for name in frame.filter(like="emg"):
     tracks[name] = nk.emg_amplitude(nk.emg_clean(frame[name], 1000))
 tracks[::200].to_csv(sys.argv[2])
 """
-# A child's `ru_maxrss` starts at its parent's, so a small process in between does the measuring.
-METER = """
-import resource, subprocess, sys, time
-started = time.perf_counter()
-subprocess.run([sys.executable, *sys.argv[1:]], check=True, stdout=subprocess.DEVNULL)
-used = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(time.perf_counter() - started, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
-"""
-
-
-def measure(*arguments, repeats=1):
-    """The best time in seconds, and that run's processor time and peak memory in MB."""
-    command = [sys.executable, "-c", METER, *map(str, arguments)]
-    return min(tuple(map(float, subprocess.check_output(command).split())) for _ in range(repeats))
-
-
-def report(what, ours, beside=None, other="pandas"):
-    shown = "{:.2f} s ({:.2f} s of CPU), {:.0f} MB".format
-    ratio = f"; {other} {shown(*beside)}; {ours[0] / beside[0]:.2f} of its time" if beside else ""
-    print(f"{what}: {shown(*ours)}{ratio}", flush=True)
 
 
 def cold_load(data):
@@ -146,10 +116,8 @@ def commands(full, scratch):
         source, out = scratch / "recording.csv", scratch / "tracks.csv"
         recording(seconds, 0)[0].write_csv(source, float_precision=3)
         ours = measure("-m", "epic_kit", "features", source, "--out", out, repeats=3)
-        report(f"features, {seconds} s", ours, measure("-c", PANDAS_FEATURES, source, f"{out}.2", repeats=3))
-        if find_spec("neurokit2"):
-            theirs = measure("-c", NEUROKIT_FEATURES, source, f"{out}.2", repeats=3)
-            report(f"features, {seconds} s", ours, theirs, "NeuroKit2")
+        theirs = measure("-c", NEUROKIT_FEATURES, source, f"{out}.2", repeats=3)
+        report(f"features, {seconds} s", ours, theirs, "NeuroKit2")
 
 
 def growth(full, scratch):

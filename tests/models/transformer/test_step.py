@@ -52,7 +52,8 @@ def test_steps_are_pytorchs_adamw_without_decay_on_norms_and_biases(loss, functi
         expected.backward()
         optimiser.step()
         torch.testing.assert_close(stepper.step(picks), expected[None])
-    torch.testing.assert_close(network.state_dict(), twin.state_dict())
+    # Where a gradient's terms cancel, Adam magnifies their rounding. A decayed gain would be off by 1e-2.
+    torch.testing.assert_close(network.state_dict(), twin.state_dict(), rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("changes", [{}, {"gaussian": False, "scales": 1}, {"width": 32, "layers": 2}])
