@@ -37,7 +37,7 @@ _KNOWN_VIDEOS = Blend("stimulus", anchors={ANCHOR: 1.0}, anchor_cases="none", di
 _NEW_VIDEOS = replace(_KNOWN_VIDEOS, residual=0.3, direct_cases="one", overrule_se=3.0)
 BLENDS = {
     1: replace(_KNOWN_VIDEOS, cohort=0.2, direct_cases="one"),
-    2: replace(_KNOWN_VIDEOS, unit="subject", residual=0.1, cohort=1.0),
+    2: replace(_KNOWN_VIDEOS, unit="subject", cohort=1.0),
     3: replace(_NEW_VIDEOS, unit_size=2, cohort=0.8, direct=0.3, mean_cases="none"),
     4: replace(_NEW_VIDEOS, cohort=0.9, cohort_cases="one", direct=0.7),
 }
