@@ -38,7 +38,7 @@ _NEW_VIDEOS = replace(_KNOWN_VIDEOS, residual=0.3, direct_cases="one", overrule_
 BLENDS = {
     1: replace(_KNOWN_VIDEOS, cohort=0.2, direct_cases="one"),
     2: replace(_KNOWN_VIDEOS, unit="subject", cohort=1.0),
-    3: replace(_NEW_VIDEOS, unit_size=2, cohort=0.8, direct=0.3, mean_cases="none"),
+    3: replace(_NEW_VIDEOS, unit_size=2, cohort=0.8, direct=0.3),
     4: replace(_NEW_VIDEOS, cohort=0.9, cohort_cases="one", direct=0.7),
 }
 

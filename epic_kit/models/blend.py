@@ -33,13 +33,12 @@ class Blend:
     """What is believed of each source before validation, and how far validation may overrule it."""
 
     unit: Literal["subject", "stimulus"]  # whose trials err together
-    unit_size: int = 1  # this many of them make one independent case
+    unit_size: int = 1  # this many of them make one independent case, and are held out together
     anchors: dict[str, float] = field(default_factory=dict)  # each one's prior weight
     anchor_cases: Cases = "trials"
     residual: float = 0.0  # the prior weight of the learners' residuals from the anchor, together
     direct: float = 0.0  # and of their own predictions, where physiology stands alone
     direct_cases: Cases = "units"
-    mean_cases: Cases = "units"  # of the training ratings' mean, which is all that the control has
     cohort: float = 0.0
     cohort_cases: Cases = "units"
     # Leaving its prior by 1 costs a weight this many times the RMSE that is left, divided by its cases.
@@ -81,18 +80,18 @@ class Blend:
         if not settings.anchor:  # the learners as trained, as in the paper
             return {"control": {MEAN: (1.0, "none")}, "physiology": dict.fromkeys(direct, (1 / len(direct), "none"))}
         priors = {name: self.residual / len(residual) for name in residual} | dict.fromkeys(direct, 0.0)
-        control: Terms = {MEAN: (0.0, self.mean_cases)}
+        control: Terms = {MEAN: (0.0, "units")}
         stages: dict[Stage, Terms] = {
             "anchor": {name: (prior, self.anchor_cases) for name, prior in self.anchors.items() if name in names},
-            "network": {name: (prior, "units") for name, prior in (priors | {GIVE_WAY: 0.0}).items()} | control,
+            "network": {name: (prior, "units") for name, prior in (priors | {GIVE_WAY: 0.0, MEAN: 0.0}).items()},
             "control": control,
             "physiology": control | dict.fromkeys(direct, (self.direct / len(direct), self.direct_cases)),
         }
         if settings.uses_cohort:
             shared = {name + SHARED: prior * (1 - self.cohort) for name, prior in priors.items()}
-            shared |= {GIVE_WAY: 0.0} | ({COHORT: self.cohort} if COHORT in names else {})
+            shared |= {GIVE_WAY: 0.0, MEAN: 0.0} | ({COHORT: self.cohort} if COHORT in names else {})
             stages["cohort"] = {name + OWN: (prior, "trials") for name, prior in priors.items()}
-            stages["cohort"] |= {name: (prior, self.cohort_cases) for name, prior in shared.items()} | control
+            stages["cohort"] |= {name: (prior, self.cohort_cases) for name, prior in shared.items()}
         return stages
 
     def units_of(self, split: BasePredictions) -> np.ndarray:
@@ -146,7 +145,7 @@ class Blend:
             for each in (old, new)
         )
         splits = np.repeat(range(len(held)), [len(split.names) for split in held])
-        units = np.concatenate([self.units_of(split) for split in held])
+        units = splits if self.unit_size > 1 else np.concatenate([self.units_of(split) for split in held])
         chosen = []
         for left_out, (a, b) in enumerate(zip(old, new, strict=True), start=-1):  # no split vouches for its own weights
             others = splits != left_out
