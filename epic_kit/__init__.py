@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from epic_kit.core.errors import EpicError as EpicError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from epic_kit.bench import bench_kernels as bench_kernels
