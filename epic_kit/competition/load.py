@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -81,7 +81,8 @@ def read_folds(
 ) -> Reading:
     reading = Reading()
     columns = [name for extractor in extractors for name in getattr(extractor, "sensors", ()) if name not in SENSORS]
-    reader = recording_reader(inputs, ReadOptions.of(channels=channels, time_unit="ms", columns=columns), extractors)
+    options = replace(ReadOptions.of(channels=channels, time_unit="ms", columns=columns), alone=False)
+    reader = recording_reader(inputs, options, extractors)
     listed: dict[tuple[FoldId, str], list[Listing]] = {}
     files: list[tuple[Path, Reader]] = []
     for fold in folds:

@@ -98,6 +98,8 @@ def summarise(run: Run, outcomes: Mapping[str, Outcome], results: Results) -> Su
         finding = f"This run has no control. Over the constant, physiology alone gains {alone}."
     elif alone.rmse > nothing and results.mean(errors["physiology"] - errors["constant"]) > nothing:
         finding += " The constant is better than both."
+    if alone.rmse < -nothing and len(groups) == 1:  # the finding says so already
+        del hurts["physiology"]
     notes = [finding, *hurts.values(), *idle.values(), *unused]
     notes += [f"Physiology was set aside in part in {task}: {'; '.join(own.doubts)}." for task, own in doubted.items()]
     if run.settings.uses_cohort:

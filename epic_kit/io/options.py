@@ -34,6 +34,7 @@ class ReadOptions:
     sensors: tuple[tuple[str, str], ...] = ()  # a sensor, or `time`, and the name of its column
     units: tuple[tuple[str, str], ...] = ()  # a sensor and its unit
     own_units_first: bool = False  # whether a unit that the file states stands against `units`
+    alone: bool = True  # or one of a data set, whose checks see more than one recording can show
     rate_hz: float | None = None  # of a table without times, or with times of no stated unit
     time_unit: str | None = None  # of a table's times: one of TIME_UNITS_MS
     decimal: str | None = None  # the decimal mark of a table in which "1,005" could be either: "point" or "comma"

@@ -72,7 +72,7 @@ def read_session(source: Any, options: ReadOptions = NO_OPTIONS, advance: Advanc
             signals[sensor] = [replace(signal, unit=unit) for signal in signals[sensor]]
     notes = _notes(labels, samples)
     for sensor in signals:  # one at a time, so that only one is in memory twice
-        signals[sensor] = in_standard_units(Recording({sensor: signals[sensor]}), name).signals[sensor]
+        signals[sensor] = in_standard_units(Recording({sensor: signals[sensor]}), name, options.alone).signals[sensor]
     return Session(Recording(signals), samples.stimuli, notes)
 
 

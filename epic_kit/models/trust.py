@@ -17,7 +17,7 @@ from epic_kit.signals.tracks import BUILT_IN
 class Trust:
     beyond: float = 10.0  # a trial is unlike training's if it is this many times as restless, or as still, as any there
     # A sensor is unlike training's if its usual texture in the test lies this far from theirs, in their trials'
-    # standard deviations, and as much again divided by the root of the number of test subjects.
+    # standard deviations; and further by the uncertainty of both, which falls with the root of their subjects.
     texture_sd: float = 1.3
     recognised: float = 0.4  # or if the test keeps less than this share of how subjects differ in level or restlessness
     half_reliable: int = 6  # viewers at which their mean is about half the stimulus's doing and half their own
@@ -48,13 +48,14 @@ class Trust:
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a dead sensor has no median
             low, middle, high = np.nanquantile(seen, [0.25, 0.5, 0.75], axis=0)
             away = np.fmax.reduce(np.abs(np.nanmedian(found, 0) - middle) / ((high - low) / 1.35 + 0.02))
-        limit = self.texture_sd * (1 + len({trial.subject for trial in test}) ** -0.5)
+        limit = self.texture_sd * (1 + sum(len({t.subject for t in trials}) ** -0.5 for trials in (train, test)))
         levels = [np.array([_mean(t.inputs.values) for t in trials]) for trials in (train, test)]
         sensors = _sensors(train[0].inputs.names)
         strange = np.zeros(len(sensors), bool)
         for own in (sensors == sensor for sensor in set(sensors)):
             traits = (seen[:, 0], found[:, 0]), levels
-            if away[own].max() > limit or any(self._unrecognised(train, test, a[:, own], b[:, own]) for a, b in traits):
+            lost = any(self._unrecognised(train, test, old[:, own], new[:, own]) for old, new in traits)
+            if lost or (away[own] > limit).sum() > np.isfinite(away[own]).sum() / 2:  # in most of the sensor's tracks
                 strange |= own & (self.agreement_sd(wanted, np.tile(own, 2)) < self.certain_sd)
         return strange
 

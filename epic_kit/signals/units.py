@@ -19,18 +19,23 @@ PLAUSIBLE_US = (2e-4, 100.0)  # below lie siemens; above lie kΩ, nS and counts.
 WARMEST_C = 45.0
 ANOTHER_UNIT = 150.0  # times the usual level. People differ up to 20-fold, and prefixes 1000-fold.
 PROBES = 1000  # samples that tell a sensor's level
+DIRECTION = "gsr direction"  # among a recording's typical levels
 
 _PREFIXES = {"": 1.0, "n": 1e-9, "nano": 1e-9, "u": 1e-6, "micro": 1e-6, "m": 1e-3, "milli": 1e-3}
 _PREFIXES |= {"k": 1e3, "kilo": 1e3, "meg": 1e6, "mega": 1e6}
 _CHOICES = {"gsr": "us, ns, ms, s, ohm, kohm or megohm", "skt": "c, f or k"}
+_DOWNWARDS = "falls quickly and recovers slowly, as a resistance does"
 
 
-def in_standard_units(recording: Recording, source: str) -> Recording:
-    """The recording with stated units converted. A sensor without one must be plausible in its standard unit."""
+def in_standard_units(recording: Recording, source: str, alone: bool = True) -> Recording:
+    """The recording with stated units converted. A sensor without one must be plausible in its standard unit.
+
+    Among many recordings one will point down by chance, so if it is not `alone`, `require_one_unit` judges that.
+    """
     signals = dict(recording.signals)
     for sensor in [name for name in signals if name in STANDARD_UNITS]:
         if sensor in _CHOICES and (unstated := [signal for signal in signals[sensor] if not signal.unit.strip()]):
-            _require_plausible(sensor, unstated, source)
+            _require_plausible(sensor, unstated, source, alone)
         signals[sensor] = [_converted(sensor, signal, source) for signal in signals[sensor]]
     return Recording(signals)
 
@@ -76,7 +81,7 @@ def _conversion(unit: str, standard: str) -> Callable[[Any], Any] | None:
     return lambda values: values * factor
 
 
-def _require_plausible(sensor: str, stretches: list[Signal], source: str) -> None:
+def _require_plausible(sensor: str, stretches: list[Signal], source: str, alone: bool) -> None:
     longest = max(stretches, key=lambda signal: len(signal.values))
     values, following = _probed(longest)
     if not len(values):
@@ -88,8 +93,8 @@ def _require_plausible(sensor: str, stretches: list[Signal], source: str) -> Non
         doubt, example = f"is about {level:.4g}, which no skin reaches in °C", "k" if 273 < level < 320 else "f"
     elif sensor == "gsr" and not PLAUSIBLE_US[0] < level < PLAUSIBLE_US[1]:
         doubt, example = f"is about {level:.6g}, which no skin has in µS", "kohm" if level > 1 else "s"
-    elif sensor == "gsr" and level > 1000 / PLAUSIBLE_US[1] and _responds_downwards(longest):
-        doubt, example = "falls quickly and recovers slowly, as a resistance does", "kohm"
+    elif sensor == "gsr" and alone and _direction(longest, level) < 0:
+        doubt, example = _DOWNWARDS, "kohm"
     else:
         return
     raise EpicError(
@@ -114,22 +119,28 @@ def _quantile(values: np.ndarray, share: float) -> float:
     return float(np.sort(values)[int(share * (len(values) - 1))])
 
 
-def _responds_downwards(gsr: Signal) -> bool:
-    """Whether the first half hour shows clear responses that point down. Sweat raises conductance within seconds."""
+def _direction(gsr: Signal, usual: float) -> int:
+    """1 if the first half hour's responses clearly point up, as sweat makes them, and -1 if they clearly point down.
+
+    It is 0 if they do neither, or if the unit is not in doubt: it is stated, or the `usual` value is too low for kΩ.
+    """
     size = round(gsr.rate_hz / 2)
     blocks = min(len(gsr.values) // max(size, 1), 3600)
-    if not size or blocks < 20:
-        return False
+    if gsr.unit.strip() or usual <= 1000 / PLAUSIBLE_US[1] or not size or blocks < 20:
+        return 0
     level = gsr.values[: blocks * size].reshape(blocks, size).mean(axis=1, dtype=float)
     if not level.max() < 2 * level.min():  # lost contact falls quickly too
-        return False
+        return 0
     change = np.diff(level)
     change -= _quantile(change, 0.5)
     # A response lasts for two blocks at least, which a jump does not.
     rises, falls = np.minimum(change[1:], change[:-1]).clip(0), np.minimum(-change[1:], -change[:-1]).clip(0)
-    clear = falls.max() > max(15 * _quantile(np.abs(np.diff(change)), 0.5), 0.005 * level.min())
-    from_the_start = falls.argmax() < 10  # the recovery from a response just before the recording
-    return bool(clear and not from_the_start and np.sum(falls**3) > 3 * np.sum(rises**3))
+    least = max(15 * _quantile(np.abs(np.diff(change)), 0.5), 0.005 * level.min())
+    for direction, own, opposite in ((1, rises, falls), (-1, falls, rises)):
+        from_the_start = own.argmax() < 10  # the recovery from a response just before the recording
+        if own.max() > least and not from_the_start and np.sum(own**3) > 3 * np.sum(opposite**3):
+            return direction
+    return 0
 
 
 def typical_levels(recording: Recording) -> dict[str, float]:
@@ -144,7 +155,10 @@ def typical_levels(recording: Recording) -> dict[str, float]:
         now, then = now - now.mean(), then - then.mean()
         if now @ then > 0.2 * np.sqrt((now @ now) * (then @ then)):  # in noise, one sample tells nothing of the next
             levels[sensor] = middle if sensor in _CHOICES else _quantile(np.abs(values), 0.95)
-    return {sensor: level for sensor, level in levels.items() if level > 0}
+    levels = {sensor: level for sensor, level in levels.items() if level > 0}
+    if "gsr" in levels:
+        levels[DIRECTION] = _direction(max(recording.signals["gsr"], key=lambda each: len(each.values)), levels["gsr"])
+    return levels
 
 
 def require_one_unit(recordings: Iterable[tuple[str, Mapping[str, float]]]) -> None:
@@ -156,6 +170,12 @@ def require_one_unit(recordings: Iterable[tuple[str, Mapping[str, float]]]) -> N
     for group, of_recording in recordings:
         for sensor, level in of_recording.items():
             levels[sensor][group].append(level)
+    for group, own in levels.pop(DIRECTION, {}).items():
+        if own.count(-1) > max(1, own.count(1)):
+            raise EpicError(
+                f"The gsr of {group} {_DOWNWARDS}. Is it in another unit? State each file's unit in its header, as in "
+                "'gsr [kohm]' or 'gsr [µS]', or a whole study's under [units]."
+            )
     for sensor, groups in levels.items():
         usual = _quantile(np.concatenate([*groups.values()]), 0.5)
         for group, own in groups.items():

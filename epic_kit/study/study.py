@@ -94,7 +94,7 @@ class Study:
         ready = [ready_track(name) for name in definition.ready_tracks if name not in (e.name for e in extractors)]
         extractors = (*ready, *extractors)
         needed = list(dict.fromkeys(name for extractor in extractors for name in extractor.sensors))
-        options = definition.options(channels, [name for name in needed if name not in SENSORS])
+        options = replace(definition.options(channels, [name for name in needed if name not in SENSORS]), alone=False)
         showings, recordings = self._listed(findings.faults)
         loaded = read_recordings(recordings, inputs, options, extractors, findings.faults)
 
@@ -111,6 +111,7 @@ class Study:
             findings,
         )
         findings.faults += unit_faults(
+            (("the study", trial.about) for trial in trials),
             ((f"subject {trial.subject}", trial.about) for trial in trials),
             ((trial.about.source, trial.about) for trial in trials),
         )

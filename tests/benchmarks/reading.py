@@ -76,13 +76,12 @@ def recording(seconds, seed):
 
 def write_fold(root, trials, seconds):
     """Scenario 1 with `trials` distinct recordings in each split."""
-    physiology, annotations = recording(seconds, 0)
-    for kind, frame in (("physiology", physiology), ("annotations", annotations)):
-        header, first, rest = frame.write_csv(float_precision=3).encode().split(b"\n", 2)
-        for shift, split in enumerate(("train", "test")):
+    for seed, split in enumerate(("train", "test")):
+        for kind, frame in zip(("physiology", "annotations"), recording(seconds, seed), strict=True):
+            header, first, rest = frame.write_csv(float_precision=3).encode().split(b"\n", 2)
             (folder := root / "scenario_1" / split / kind).mkdir(parents=True)
             for subject in range(trials):
-                own = first + b"%05d" % (2 * subject + shift)  # further decimals make the content distinct
+                own = first + b"%05d" % subject  # further decimals make the content distinct
                 (folder / f"sub_{subject}_vid_0.csv").write_bytes(b"\n".join([header, own, rest]))
 
 

@@ -43,6 +43,18 @@ def test_values_that_cannot_be_in_the_assumed_unit_raise_a_question(sensor, valu
         converted(sensor, values)
 
 
+def test_in_a_data_set_it_takes_several_recordings_to_show_a_resistance():
+    up, down = (recording_of(4, gsr=values) for values in (10 * SKIN_US, 250 / SKIN_US))
+
+    def judge(*recordings):
+        require_one_unit(("subject 1", typical_levels(in_standard_units(each, "", alone=False))) for each in recordings)
+
+    judge(down)
+    judge(down, down, up, up)
+    with pytest.raises(EpicError, match=r"gsr of subject 1 falls quickly.*\[kohm\]"):
+        judge(down, down, up)
+
+
 def test_an_unknown_unit_is_named():
     with pytest.raises(EpicError, match="'counts', which cannot be converted to µS"):
         converted("gsr", SKIN_US, "counts")
