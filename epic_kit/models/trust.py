@@ -41,7 +41,8 @@ class Trust:
     def strangers(self, train: Sequence[Trial], test: Sequence[Trial], wanted: Sequence[Clip]) -> np.ndarray:
         """[tracks]: those of sensors that behave unlike training's throughout the test, as loose or drifting ones do.
 
-        A new stimulus can do that too, so a sensor stays if the viewers in `wanted` agree on how the stimuli differ.
+        A new stimulus can do that too. So a sensor stays if the viewers in `wanted` agree on how the stimuli differ,
+        unless neither its level nor its restlessness tells the subjects apart any more.
         """
         steps = int(np.median([len(trial.inputs) for trial in test]))
         seen, found = (np.array([_texture(t.inputs.values[-steps:]) for t in trials]) for trials in (train, test))
@@ -54,8 +55,12 @@ class Trust:
         strange = np.zeros(len(sensors), bool)
         for own in (sensors == sensor for sensor in set(sensors)):
             traits = (seen[:, 0], found[:, 0]), levels
-            lost = any(self._unrecognised(train, test, old[:, own], new[:, own]) for old, new in traits)
-            if lost or (away[own] > limit).sum() > np.isfinite(away[own]).sum() / 2:  # in most of the sensor's tracks
+            lost = [self._unrecognised(train, test, old[:, own], new[:, own]) for old, new in traits]
+            if all(lost):
+                strange |= own
+            elif (
+                any(lost) or (away[own] > limit).sum() > np.isfinite(away[own]).sum() / 2
+            ):  # in most of the sensor's tracks
                 strange |= own & (self.agreement_sd(wanted, np.tile(own, 2)) < self.certain_sd)
         return strange
 
