@@ -13,7 +13,8 @@ NEIGHBOURS = 9
 FEWEST_BEATS = 4
 MAINS_HZ = 55.0  # one broad notch serves both 50 and 60 Hz
 SAME_BEAT_S = 0.2  # peaks that are closer belong to one beat
-LATEST_HALFWAY_S = 0.52  # a weaker pulse halfway between two is a second wave up to this delay, and else in doubt
+LATEST_HALFWAY_S = 0.52  # after this delay, a weaker pulse is in doubt even if it is only roughly halfway between two
+SWAY_BEATS = 25
 
 # The beats' places in samples, which of them are good, and the wave's height at each.
 Found = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -105,12 +106,24 @@ def upstrokes(wave: np.ndarray, rate_hz: float) -> Found:
 
 
 def _weak_halfway(rise: np.ndarray, peaks: np.ndarray, rate_hz: float) -> np.ndarray:
-    """Where the intervals hold an upstroke halfway along and too late for a second wave: perhaps a weak beat."""
-    reach = round(0.05 * rate_hz)
-    middles = around(rise, (peaks[1:] + peaks[:-1]) // 2, reach)
-    halfway = (np.abs(middles.argmax(1) - reach) < reach) & (middles.max(1) > 0.2 * rise[peaks[1:]])
-    late = np.diff(peaks) / 2 > LATEST_HALFWAY_S * rate_hz
-    return local_quantile(np.append(halfway & late, False), NEIGHBOURS)
+    """Where the intervals hold an upstroke halfway along that could be a weak beat.
+
+    A second wave keeps its delay while the heart's rhythm sways, and a weak beat does not.
+    """
+    reach, middles = round(0.05 * rate_hz), (peaks[1:] + peaks[:-1]) // 2
+    shifts = around(rise, middles, reach).argmax(1) - reach
+    rivals = (middles + shifts).clip(0, len(rise) - 1)
+    halfway = (np.abs(shifts) < reach) & (rise[rivals] > 0.2 * rise[peaks[1:]])
+    beats, rivals = between_samples(rise, peaks), between_samples(rise, rivals)
+    before, after = rivals - beats[:-1], beats[1:] - rivals
+    late = (before + after) / 2 > LATEST_HALFWAY_S * rate_hz
+    exactly = np.abs(local_quantile((before - after) / (before + after), SWAY_BEATS)) < 0.01
+    keeps_delay = _sway(before) < 0.5 * _sway(after)
+    return local_quantile(np.append(halfway & (late | exactly) & ~keeps_delay, False), NEIGHBOURS)
+
+
+def _sway(intervals: np.ndarray) -> np.ndarray:
+    return local_quantile(intervals, SWAY_BEATS, 0.8) - local_quantile(intervals, SWAY_BEATS, 0.2)
 
 
 def _doubled(time_s: np.ndarray, strengths: np.ndarray) -> np.ndarray:

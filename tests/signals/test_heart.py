@@ -31,11 +31,17 @@ def test_a_bad_stretch_costs_only_itself(sensor, span, fault):
 
 @pytest.mark.parametrize("second", [0.4, 0.6, 0.75])
 @pytest.mark.parametrize(
-    ("bpm", "delay_s"), [(45, 0.35), (59, 0.36), (60, 0.48), (75, 0.4), (90, 0.33), (90, 0.4), (110, 0.3)]
+    ("bpm", "delay_s"), [(45, 0.35), (55, 0.55), (59, 0.36), (60, 0.48), (75, 0.4), (90, 0.33), (90, 0.4), (110, 0.3)]
 )
 def test_a_second_wave_is_neither_doubled_nor_dropped(bpm, delay_s, second):
     time, beats = clock(60, 100), rhythm(bpm)
     assert_follows(heart_rate(100, bvp=pulse(time, beats, second, delay_s)), beats)
+
+
+@pytest.mark.parametrize(("bpm", "delay_s"), [(75, 0.36), (90, 0.3), (90, 0.33), (110, 0.25)])
+def test_a_second_wave_is_told_from_a_beat_in_a_rhythm_that_never_sways(bpm, delay_s):
+    time, beats = clock(60, 100), rhythm(bpm, sway=0)
+    assert_follows(heart_rate(100, bvp=pulse(time, beats, 0.6, delay_s)), beats)
 
 
 @pytest.mark.parametrize("bpm", [50, 110])
@@ -53,7 +59,7 @@ def test_no_quick_rate_is_halved(bpm, rate):
 
 
 @pytest.mark.parametrize("weak", [0.3, 0.5, 0.7])
-@pytest.mark.parametrize(("sensor", "width", "bpm"), [("ecg", 0.01, 75), ("ecg", 0.01, 150), ("bvp", 0.07, 75)])
+@pytest.mark.parametrize(("sensor", "width", "bpm"), [("ecg", 0.01, 75), ("ecg", 0.01, 150), ("bvp", 0.07, 75), ("bvp", 0.06, 125), ("bvp", 0.05, 160)])
 def test_beats_that_are_weak_by_turns_do_not_halve_the_rate(sensor, width, bpm, weak):
     time, beats = clock(60, 250), rhythm(bpm)
     assert_follows(heart_rate(250, **{sensor: bumps(time, beats, width, [1, weak]) + noise(time, 0.01)}), beats, 0)
