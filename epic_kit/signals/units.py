@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy
 
 from epic_kit.core.errors import EpicError
 from epic_kit.core.series import Recording, Signal
@@ -161,6 +162,14 @@ def typical_levels(recording: Recording) -> dict[str, float]:
     return levels
 
 
+def _point_down(own: list[float], rest: list[float]) -> bool:
+    """Whether more of a group's recordings point down than chance explains. Chance points up as often as down."""
+    if own.count(-1) < 2:
+        return False
+    chance = max(0.005, own.count(1) / len(own), min(rest.count(1), rest.count(-1)) / max(len(rest), 1))
+    return bool(scipy.special.bdtrc(own.count(-1) - 1, len(own), chance) < 1e-3)
+
+
 def require_one_unit(recordings: Iterable[tuple[str, Mapping[str, float]]]) -> None:
     """Raise an EpicError that names a group whose data is in another unit than the rest.
 
@@ -170,8 +179,9 @@ def require_one_unit(recordings: Iterable[tuple[str, Mapping[str, float]]]) -> N
     for group, of_recording in recordings:
         for sensor, level in of_recording.items():
             levels[sensor][group].append(level)
-    for group, own in levels.pop(DIRECTION, {}).items():
-        if own.count(-1) > max(1, own.count(1)):
+    directions = levels.pop(DIRECTION, {})
+    for group, own in directions.items():
+        if _point_down(own, [each for other in directions if other != group for each in directions[other]]):
             raise EpicError(
                 f"The gsr of {group} {_DOWNWARDS}. Is it in another unit? State each file's unit in its header, as in "
                 "'gsr [kohm]' or 'gsr [µS]', or a whole study's under [units]."

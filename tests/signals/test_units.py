@@ -3,7 +3,7 @@ import pytest
 
 from epic_kit.core.errors import EpicError
 from epic_kit.core.series import Recording, Signal
-from epic_kit.signals.units import in_standard_units, require_one_unit, typical_levels
+from epic_kit.signals.units import DIRECTION, in_standard_units, require_one_unit, typical_levels
 from tests.signals.waves import body, clock, noise, recording_of, responses
 
 TIME = clock(120, 4)
@@ -52,7 +52,17 @@ def test_in_a_data_set_it_takes_several_recordings_to_show_a_resistance():
     judge(down)
     judge(down, down, up, up)
     with pytest.raises(EpicError, match=r"gsr of subject 1 falls quickly.*\[kohm\]"):
-        judge(down, down, up)
+        judge(down, down)
+
+
+def test_in_a_large_study_a_few_recordings_point_down_by_chance():
+    def judge(*subjects):
+        require_one_unit((f"subject {n}", {DIRECTION: each}) for n, own in enumerate(subjects) for each in own)
+
+    judge([-1, -1, 1] + [0] * 100)
+    judge([-1, -1] + [0] * 6, *[[1, -1] + [0] * 30] * 10)
+    with pytest.raises(EpicError, match="gsr of subject 0 falls quickly"):
+        judge([-1, -1] + [0] * 6, *[[1] + [0] * 7] * 10)
 
 
 def test_an_unknown_unit_is_named():
