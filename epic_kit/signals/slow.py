@@ -12,6 +12,7 @@ from epic_kit.signals.sensor import FLAT_S, MOSTLY, TRACK_HZ, Sensor, absent, lo
 SHORTEST_BREATH_S, LONGEST_BREATH_S = 1.0, 15.0
 RSP_LOWEST_HZ = 1.9  # below this, quick breaths would pass for slow ones
 FLAT_BREATH_S = 5.0
+SLOW_PULSE_S = 1.5  # 40 beats a minute
 BREATHS = 15  # the neighbours by which a breath is judged
 RAW_EMG_CROSSINGS_HZ = 10.0
 
@@ -48,6 +49,9 @@ def breaths(signal: Signal, time_ms: np.ndarray) -> Events:
     trusted = _even(np.diff(peak_s), depths, troughs, clarity) | (outweighs & (clarity > 15))
     # Deep breaths nearby do not vouch for shallow ones.
     trusted &= (depths > 0.6 * deviation[middles]) | _in_step(np.diff(peak_s), depths)
+    # While the breath is held, the heart's faint ripple is as even as breathing.
+    usual = scipy.ndimage.maximum_filter1d(deviation, round(120 * TRACK_HZ))[middles]
+    trusted &= (np.diff(peak_s) > SLOW_PULSE_S) | (depths > 0.4 * usual)
     trusted = no_accident(trusted, trusted, 8)
     trusted &= (intervals_s >= SHORTEST_BREATH_S) & (intervals_s <= LONGEST_BREATH_S) & (clarity > 2.5)
     trusted &= depths < 3.5 * local_quantile(depths, 9, 0.75)  # the belt has slipped; a sigh is not so deep

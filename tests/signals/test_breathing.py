@@ -46,3 +46,12 @@ def test_a_minute_without_breaths_is_a_gap(fault):
     assert tracks.loc[64:116].isna().all().all()
     assert tracks.breathing_depth.max() < 2.5
     assert_follows(tracks.breathing_rate_per_min[~during(tracks.index, 50, 130)], tops)
+
+
+@pytest.mark.parametrize("bpm", [45, 55, 70])
+def test_the_hearts_ripple_in_a_held_breath_is_no_breathing(bpm):
+    time = clock(180, 25)
+    chest = np.sin(2 * np.pi * time / 4) * ~during(time, 60, 100) + 0.05 * np.sin(2 * np.pi * time * bpm / 60)
+    rate = tracks_of(25, rsp=chest + noise(time, 0.005)).breathing_rate_per_min
+    assert rate.loc[62:98].isna().all()
+    assert rate.loc[110:170].to_numpy() == pytest.approx(15, abs=0.5)

@@ -59,7 +59,10 @@ def test_no_quick_rate_is_halved(bpm, rate):
 
 
 @pytest.mark.parametrize("weak", [0.3, 0.5, 0.7])
-@pytest.mark.parametrize(("sensor", "width", "bpm"), [("ecg", 0.01, 75), ("ecg", 0.01, 150), ("bvp", 0.07, 75), ("bvp", 0.06, 125), ("bvp", 0.05, 160)])
+@pytest.mark.parametrize(
+    ("sensor", "width", "bpm"),
+    [("ecg", 0.01, 75), ("ecg", 0.01, 150), ("bvp", 0.07, 75), ("bvp", 0.06, 125), ("bvp", 0.05, 160)],
+)
 def test_beats_that_are_weak_by_turns_do_not_halve_the_rate(sensor, width, bpm, weak):
     time, beats = clock(60, 250), rhythm(bpm)
     assert_follows(heart_rate(250, **{sensor: bumps(time, beats, width, [1, weak]) + noise(time, 0.01)}), beats, 0)
