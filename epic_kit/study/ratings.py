@@ -1,5 +1,6 @@
 """Tables of ratings, continuous or one for each trial, as the showings of stimuli to subjects."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -17,6 +18,7 @@ from epic_kit.study.ids import as_id
 from epic_kit.study.sources import Source
 
 SHUFFLED = 0.25  # with this share of steps back in time, rows are in no order; with less, a clock has started anew
+_TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average|median|sd|std|stdev):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ def _showings(source: Source, definition: Definition) -> Iterator[Showing]:
         cause = f"nothing names the subject. Put {{subject}} into the path, or set subject_column to one of {header}."
         raise FileFault(source.name, None, cause)
 
-    kept = ~np.isin(subjects, definition.skip_subjects)
+    kept = ~np.isin(subjects, definition.skip_subjects) & (np.arange(table.rows) < _rows_above_totals(table))
     if stimuli is not None:
         kept &= ~np.isin(stimuli, definition.skip_stimuli)
     rated = kept & ~np.isnan(labels).all(axis=1)
@@ -118,6 +120,16 @@ def _ids(table: Columns, given: str | None, columns: tuple[str, ...]) -> np.ndar
     return np.array([as_id(cell) for cell in distinct], str)[places]
 
 
+def _rows_above_totals(table: Columns) -> int:
+    """A spreadsheet may end in rows such as "Total" or "Mean". An id that is used further up is none of those."""
+    rows = table.rows
+    while rows > 1 and any(
+        _TOTAL.fullmatch(ids[rows - 1]) and ids[rows - 1] not in ids[: rows - 1] for ids in table.texts.values()
+    ):
+        rows -= 1
+    return rows
+
+
 def _require_scales(table: Columns, labels: np.ndarray, kept: np.ndarray, definition: Definition) -> None:
     for (name, (lowest, highest)), values in zip(definition.targets.items(), labels.T, strict=True):
         rounding = 1e-6 * (highest - lowest)  # as from a float32
@@ -136,7 +148,7 @@ def _runs(
 ) -> list[np.ndarray]:
     """One subject's rows, divided wherever the stimulus changes."""
     if stimuli is None:
-        return [rows]
+        return [rows[kept[rows]]]
     firsts = np.flatnonzero(np.r_[True, stimuli[rows[1:]] != stimuli[rows[:-1]]])
     if len(firsts) > max(SHUFFLED * len(rows), 4 * len(set(stimuli[rows[firsts]]))):  # sorted by something else
         rows = rows[np.lexsort((table.times_ms[time][rows], stimuli[rows]))]

@@ -241,6 +241,15 @@ def test_a_stimulus_that_is_shown_again_is_another_trial(lab):
     ]
 
 
+@pytest.mark.parametrize("column", ["subject", "stimulus"])
+def test_totals_below_the_ratings_are_no_ratings(lab, column):
+    lab.trial_files()
+    totals = pd.DataFrame({column: ["Total", "Mean:"], "arousal": [1.5, 0.25]})
+    lab.write("ratings.csv", pd.concat([lab.answers(), totals]))
+    require_one_rating_each(data := lab.load())
+    assert data.warnings == []
+
+
 def test_what_is_skipped_is_not_judged(lab):
     lab.sessions()
     (lab.folder / "signals/P2.csv").write_text("broken")
