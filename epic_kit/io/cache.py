@@ -15,7 +15,7 @@ from epic_kit.core.errors import EpicError
 from epic_kit.core.files import cache_root, digest, file_digest
 from epic_kit.io import store
 
-FORMAT = 3  # raise it when a file would be parsed differently, or an entry stored differently
+FORMAT = 4  # raise it when a file would be parsed differently, or an entry stored differently
 SETTLED_NS = 2_000_000_000  # the coarsest file system clock; a younger file could change again unseen
 MAPPED = "mapped"  # an array of this name stays on disk
 

@@ -1,6 +1,6 @@
 """From the times in a file to regular clocks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -74,7 +74,7 @@ def _on_one_clock(time_ms: np.ndarray, columns: dict[str, np.ndarray], fault: Fa
         rate_hz = rate_of(step_ms := (time_ms[-1] - time_ms[0]) / len(steps))
         if abs(1000 / rate_hz - step_ms) * len(steps) < 0.01 * step_ms:
             return {name: [Signal(float(time_ms[0]), rate_hz, columns.pop(name))] for name in list(columns)}
-    if _in_bursts(time_ms, steps, list(columns.values()), fault):
+    if _in_bursts(time_ms, steps, columns, fault):
         steps = _steps(time_ms := _sampling_times(time_ms, steps, fault))
     step_ms = _usual_step(steps)
     pauses = np.flatnonzero(steps > max(PAUSE_MS, HOLE_STEPS * step_ms))
@@ -128,12 +128,18 @@ def _usual_step(steps: np.ndarray) -> float:
     return usual * total / (samples if off_grid < 0.05 else rows)  # dropped samples, or else jitter
 
 
-def _in_bursts(time_ms: np.ndarray, steps: np.ndarray, columns: Sequence[np.ndarray], fault: Fault) -> bool:
+def _in_bursts(time_ms: np.ndarray, steps: np.ndarray, columns: dict[str, np.ndarray], fault: Fault) -> bool:
     """Whether the stamps tell when samples arrived, or are too coarse, rather than when each was taken."""
     usual = _middle(steps)
-    if repeats := len(steps) - np.count_nonzero(steps):
+    if repeats := len(steps) - int(np.count_nonzero(steps)):
         if repeats <= 2 and np.count_nonzero(np.abs(steps - usual) <= 1e-3 * usual) > 0.9 * len(steps):
             require_rising(time_ms, fault, repeats=False)  # a slip in a steady clock
+        streams = round(len(steps) / max(len(steps) - repeats, 1))
+        if "gsr" in columns and _by_turns(columns["gsr"], streams):
+            cause = (
+                f"the rows hold {streams} recordings by turns, as of several people or devices. Give each its own file."
+            )
+            raise fault(int(steps.argmin()) + 1, f"time repeats, and {cause}")
         return True
     ends = np.flatnonzero(steps > HOLE_STEPS * usual)
     if len(ends) < 5 or _middle(np.diff(time_ms[ends])) > LONGEST_PACKET_MS:
@@ -141,11 +147,19 @@ def _in_bursts(time_ms: np.ndarray, steps: np.ndarray, columns: Sequence[np.ndar
     if np.diff(ends).clip(max=10 * _middle(np.diff(ends))).sum() < len(steps) / 2:  # only here and there
         return False
     # Where samples are missing, a signal jumps. Between two packets it goes on as it does within them.
-    for values in columns:
+    for values in columns.values():
         across, within = (np.abs(values[rows + 1] - values[rows]) for rows in (ends[1:], ends[1:] - 1))
         if np.minimum(across, within).sum() > 0 and np.nanmedian(across) > 2 * np.nanmedian(within) > 0:
             return False
     return True
+
+
+def _by_turns(gsr: np.ndarray, streams: int) -> bool:
+    """Whether skin conductance leaps from row to row, further than hum takes it, and is back `streams` rows on."""
+    if len(head := np.nan_to_num(gsr[:100_000])) <= 2 * streams:
+        return False
+    back = _middle(np.abs(head[streams:] - head[:-streams]))
+    return _middle(np.abs(np.diff(head))) > max(10 * back, 0.1 * _middle(np.abs(head)))
 
 
 def _sampling_times(time_ms: np.ndarray, steps: np.ndarray, fault: Fault) -> np.ndarray:

@@ -11,12 +11,12 @@ from epic_kit.core.sensors import canonical_sensor, words_of
 from epic_kit.io.options import TIME, ReadOptions, time_unit_of
 
 _TIMES = re.compile(
-    r"(daq|js|date|unix|utc|local|epoch|elapsed|relative|sample|system)*times?(stamps?)?(unix|utc|local|epoch|elapsed)*"
+    r"(daq|js|date|unix|utc|local|epoch|elapsed|relative|sample|system|lsl|device)*times?(stamps?)?(unix|utc|local|epoch|elapsed)*"
 )
 _LESSER_TIMES = re.compile(r"t|ts|elapsed|unix|utc|date|ms|m?secs?|(milli|micro)?seconds|millis|micros")
 _BRACKETED_UNIT = re.compile(r"(.+?)[\s_]*[(\[{](.*)[)\]}]")
 _UNIT = (
-    r"(?i:(?:[nuµμmk]|nano|micro|milli|kilo|mega?)?(?:s|v|volts?|siemens|ohms?|Ω|secs?|seconds?)|millis|min|minutes"
+    r"(?i:(?:[nuµμmk]|nano|micro|milli|kilo|mega?)?(?:s|v|volts?|siemens|mhos?|ohms?|Ω|secs?|seconds?)|millis|min|minutes"
     r"|(?:[°º]|deg(?:rees?)?[\s_]?)?(?:[cfk]|celsius|fahrenheit|kelvin))"
 )
 _TRAILING_UNIT = re.compile(rf"(.+?)(?:[\s_./,:-]+(?:in[\s_])?|(?<=[a-z])(?=[A-Z]))({_UNIT})\.?")
@@ -24,7 +24,7 @@ _UNIT_CELL = re.compile(rf"{_UNIT}|[(\[{{].*|(?i:a\.?\s?u\.?|arb.*|counts?|adc|r
 # Words beside a sensor's name that leave it that sensor. Others, as in `ECG_Rate` or `Room temp`, may not.
 _HARMLESS = re.compile(
     r"raw|clean(ed)?|filt(ered)?|signal|data|values?|sensor|ch|channel|lead|skin|resistance|conductance|emg|left|right"
-    r"|finger|wrist|hand|palm|ear|chest|thorax|thoracic|abdomen|abdominal|belt|effort|green|red|ir|infrared"
+    r"|cal(ibrated)?|finger|wrist|hand|palm|ear|chest|thorax|thoracic|abdomen|abdominal|belt|effort|green|red|ir|infrared"
     r"|i{1,3}|[a-z]?\d+"
     r"|ers|da|bn|ppged|rspec|[xyr]"  # BIOPAC's amplifiers
 )

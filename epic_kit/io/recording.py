@@ -70,6 +70,10 @@ def read_session(source: Any, options: ReadOptions = NO_OPTIONS, advance: Advanc
     for sensor, unit in options.units:
         if sensor in signals and not (options.own_units_first and signals[sensor][0].unit.strip()):
             signals[sensor] = [replace(signal, unit=unit) for signal in signals[sensor]]
+    column = labels[samples.places["gsr"]].name if "gsr" in signals else ""
+    if "resistance" in column.lower() and not signals["gsr"][0].unit.strip():
+        cause = f"{quote(column, 60)} names no unit. Give it as in --unit gsr=kohm (ohm, kohm or megohm)."
+        raise FileFault(name, None, cause)
     notes = _notes(labels, samples)
     for sensor in signals:  # one at a time, so that only one is in memory twice
         signals[sensor] = in_standard_units(Recording({sensor: signals[sensor]}), name, options.alone).signals[sensor]

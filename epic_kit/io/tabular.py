@@ -23,6 +23,7 @@ QUICK_SENSORS = ("ecg", "bvp", "emg_zygo", "emg_coru", "emg_trap")
 QUICK_HZ = 5  # nobody records those more slowly
 
 _IN_EPIC_LAYOUT = re.compile(r"/physiology/sub_[0-9]+_vid_[0-9]+\.csv$")
+_PACKED_DATE = re.compile(r"20[0-9]{2}[01][0-9][0-3][0-9][0-2][0-9]([0-5][0-9]){2}([0-9]{3})?")
 
 
 @dataclass
@@ -153,6 +154,8 @@ def _evident_unit(sheet: Sheet, place: int, times: np.ndarray, step: float, quic
         return "ms"
     if (label := sheet.labels[place]).unit.lower() in ("h", "hr", "hours", "d", "days", "samples", "ticks"):
         raise sheet.fault(0, f"time is in {label.unit}. Give it in seconds, or the sampling rate with --rate.")
+    if _PACKED_DATE.fullmatch(digits := f"{times[0]:.0f}"):
+        raise sheet.fault(0, f"time is {digits}, a date in digits alone. Write it as in 2024-03-01 14:05:09.250.")
     slowest_hz = QUICK_HZ if quick else 0.5
     if (unit := epoch_unit(times[0])) and rate_is_plausible(step * TIME_UNITS_MS[unit]):
         return unit

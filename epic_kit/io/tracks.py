@@ -13,6 +13,8 @@ from epic_kit.core.errors import EpicError
 from epic_kit.core.files import output, require_writable
 from epic_kit.core.progress import log, progress
 from epic_kit.core.series import Series
+from epic_kit.io.health import DEAD
+from epic_kit.io.inputs import gaps_of
 from epic_kit.io.options import Pairs, ReadOptions
 from epic_kit.io.recording import NO_OPTIONS, as_inputs, files_of, read_session
 from epic_kit.signals.extractor import Extractor
@@ -86,6 +88,9 @@ def _tracks(
         for note in session.notes:
             log.info("%s", note)
         tracks = as_inputs(session.recording, "tracks", extractors, lambda share: advance((1 - READING_SHARE) * share))
+    for sensor, share in gaps_of(tracks, list(session.recording.signals), "tracks").items():
+        if share >= DEAD:
+            log.warning("%s is %.0f%% gap: it is empty, stuck, only noise or in another unit.", sensor, 100 * share)
     if plot:
         from epic_kit.signals.plot import plot_recording
 

@@ -27,6 +27,13 @@ def test_the_command_takes_what_the_file_does_not_say_and_draws_it(epic, tmp_pat
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_sensor_that_gives_only_gaps_is_named(epic, tmp_path):
+    wave = np.sin(np.arange(240) / 20)
+    pd.DataFrame({"EDA (uS)": 5000 + wave, "temp": 32 + wave / 10}).to_csv(source := tmp_path / "in.csv", index=False)
+    told = epic("features", source, "--rate", 4, "--out", tmp_path / "out.csv").stderr
+    assert "gsr is 100% gap" in told and "skt is" not in told
+
+
 def test_data_frames_give_what_their_file_does(data):
     frame, expected = pd.read_csv(data / RECORDING), features(data / RECORDING)
     bare = frame.drop(columns="time")
