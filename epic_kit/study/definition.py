@@ -170,5 +170,8 @@ def _path_faults(definition: Definition) -> list[str]:
         elif unknown := set(re.findall(r"\{[^}]*\}", " ".join(patterns))) - {"{subject}", "{stimulus}"}:
             faults.append(f"{key} holds {min(unknown)}, but a path may hold only {{subject}}, {{stimulus}} and *.")
         elif key == "recordings" and not all("{subject}" in pattern for pattern in patterns):
-            faults.append("recordings must hold {subject} where the path has the subject's id.")
+            faults.append(
+                "recordings must hold {subject} where the path has the subject's id. If one table holds everyone, "
+                "split it by subject, or give it to Study.from_frames in Python."
+            )
     return faults

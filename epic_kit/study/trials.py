@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from itertools import pairwise
 
 import numpy as np
 
 from epic_kit.io.inputs import Loaded, RecordedTrial, cut
+from epic_kit.io.times import EPOCH_MS
 from epic_kit.study.definition import Definition
 from epic_kit.study.ids import as_id
 from epic_kit.study.ratings import Showing
@@ -171,14 +173,22 @@ def _trial(showing: Showing, piece: Piece, definition: Definition) -> RecordedTr
 
 
 def _clock_fault(showing: Showing, piece: Piece) -> str:
-    first_s, last_s = np.divide(showing.span_ms or (np.nan, np.nan), 1000)
+    span_ms = showing.span_ms or (np.nan, np.nan)
     what = f"{showing.subject}/{showing.stimulus}" if showing.stimulus else showing.subject
+    undated = " If they are times of day, write them with their dates." if span_ms[0] < DATES_MS < piece.from_ms else ""
     return (
-        f"{showing.source}: the ratings of {what} run from {first_s:.13g} to {last_s:.13g} s, but their recording, "
-        f"{piece.recording.about.source}, from {piece.from_ms / 1000:.13g} to {piece.to_ms / 1000:.13g} s. "
+        f"{showing.source}: the ratings of {what} run {_in_words(*span_ms)}, but their recording, "
+        f"{piece.recording.about.source}, {_in_words(piece.from_ms, piece.to_ms)}. "
         'If the ratings count from the start of each trial or recording, set ratings_from = "trial" or "recording". '
-        "If they have another unit or time zone, set ratings_time_unit or ratings_shift_s."
+        f"If they have another unit or time zone, set ratings_time_unit or ratings_shift_s.{undated}"
     )
+
+
+def _in_words(from_ms: float, to_ms: float) -> str:
+    if DATES_MS < from_ms <= to_ms < EPOCH_MS[1]:
+        first, last = (f"{datetime.fromtimestamp(ms / 1000, UTC):%Y-%m-%d %H:%M:%S}" for ms in (from_ms, to_ms))
+        return f"from {first} to {last} UTC"
+    return f"from {from_ms / 1000:.13g} to {to_ms / 1000:.13g} s"
 
 
 def _overlaps(paired: Sequence[tuple[Piece, float, RecordedTrial]]) -> list[str]:

@@ -91,10 +91,17 @@ def test_a_time_zone_is_asked_about_and_can_be_stated(lab):
     lab.change(
         "ratings.csv", lambda f: f.assign(start=pd.to_datetime(f.start) + later, end=pd.to_datetime(f.end) + later)
     )
-    with pytest.raises(EpicError, match="time zone"):
+    with pytest.raises(EpicError, match=r"run from 2023-11-15 00:13:30 .* from 2023-11-14 22:13:20 .* UTC.* time zone"):
         lab.load()
     lab.define("e4/{subject}", "ratings.csv", ratings_shift_s=-7200)
     require_one_rating_each(lab.load())
+
+
+def test_times_of_day_beside_dated_recordings_are_asked_for_their_dates(lab):
+    lab.wristbands()
+    lab.change("ratings.csv", lambda f: f.assign(start=f.start.str[11:], end=f.end.str[11:]))
+    with pytest.raises(EpicError, match="write them with their dates"):
+        lab.load()
 
 
 def test_a_trace_counts_from_the_start_of_its_own_dated_file(lab):
