@@ -8,9 +8,7 @@ from functools import lru_cache
 from itertools import islice, zip_longest
 
 from epic_kit.core.errors import EpicError
-from epic_kit.io.names import Label, is_known, is_unit, label_of
-from epic_kit.io.names import quote as quote
-from epic_kit.io.options import TIME as TIME
+from epic_kit.io.names import Label, is_known, is_unit, label_of, quote
 
 SEPARATORS = ";,\t| "  # the first is that of a lone column, whose commas are then part of its numbers
 SEARCHED_LINES = 500

@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 
 from epic_kit.core.errors import EpicError
-from epic_kit.io.header import EMPTY, quote
+from epic_kit.io.header import EMPTY
+from epic_kit.io.names import quote
 
 Fault = Callable[[int, str], EpicError]  # from a row and a cause
 

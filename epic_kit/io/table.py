@@ -9,9 +9,9 @@ from itertools import accumulate, groupby, pairwise
 import numpy as np
 
 from epic_kit.core.errors import EpicError
-from epic_kit.io.header import TIME, FileFault, Header
+from epic_kit.io.header import FileFault, Header
 from epic_kit.io.names import listed, named, time_place
-from epic_kit.io.options import TIME_UNITS_MS, time_unit_of
+from epic_kit.io.options import TIME, TIME_UNITS_MS, time_unit_of
 from epic_kit.io.rows import count, ends_inside_a_number, regular_cells
 from epic_kit.io.sheets import CsvSheet
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from epic_kit.io.header import quote
+from epic_kit.io.names import quote
 from epic_kit.io.numbers import Fault, filled
 from epic_kit.io.options import FASTEST_HZ, SLOWEST_HZ, TIME_UNITS_MS
 

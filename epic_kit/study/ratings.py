@@ -9,8 +9,8 @@ import numpy as np
 
 from epic_kit.core.errors import EpicError
 from epic_kit.io.columns import Columns, read_columns
-from epic_kit.io.header import FileFault, quote
-from epic_kit.io.names import named
+from epic_kit.io.header import FileFault
+from epic_kit.io.names import named, quote
 from epic_kit.io.readers import as_fault
 from epic_kit.io.sheets import open_sheet
 from epic_kit.study.definition import Definition

@@ -13,7 +13,8 @@ from epic_kit.competition.submission.archive import RESULTS, Archive, Key, open_
 from epic_kit.core.constants import DIMENSIONS
 from epic_kit.core.metrics import TIME_TOLERANCE_MS
 from epic_kit.io.annotations import off_scale
-from epic_kit.io.header import TIME, FileFault
+from epic_kit.io.header import FileFault
+from epic_kit.io.options import TIME
 from epic_kit.io.table import Table, read_tables
 
 _FOLD = re.compile(r"(scenario_[1-4](?:/fold_(?:0|[1-9][0-9]*))?)/[^/]+/[^/]+/[^/]+$")

@@ -12,8 +12,8 @@ import numpy as np
 
 from epic_kit.core.series import Signal
 from epic_kit.io.devices import Pick, Signals, library
-from epic_kit.io.header import FileFault, Header, quote
-from epic_kit.io.names import Label
+from epic_kit.io.header import FileFault, Header
+from epic_kit.io.names import Label, quote
 from epic_kit.io.sheets import Advance, CsvSheet, require_size
 
 UNITS = {"BVP": "", "EDA": "µS", "TEMP": "°C", "ACC": "", "HR": "bpm"}
