@@ -129,7 +129,7 @@ def train(
 
 @app.command()
 def blend(
-    runs: Annotated[list[Path], typer.Argument(help="Finished runs on the same data.")],
+    runs: Annotated[list[Path], typer.Argument(help="Finished runs on the same data, or a folder that holds some.")],
     run_dir: Annotated[Path, typer.Option(help="The folder for the new run.")],
 ) -> None:
     """Blend the learners of several runs, with weights fitted on their out-of-fold predictions."""

@@ -22,7 +22,9 @@ TIMEOUT_S = 30
 CHUNK_BYTES = 1 << 14  # a cut loses the unfinished chunk
 
 
-def fetch(data: Path | str, scenarios: Sequence[int] | None = None, source: str | Path | None = None) -> list[Path]:
+def fetch(
+    data: Path | str, scenarios: int | Sequence[int] | None = None, source: str | Path | None = None
+) -> list[Path]:
     """Put the scenarios into `data`, each whole or not at all, and return their folders.
 
     `source` is the URL or the folder of `scenario_<N>_with_test.zip`. A scenario that is there is not touched.
@@ -31,7 +33,8 @@ def fetch(data: Path | str, scenarios: Sequence[int] | None = None, source: str 
     remote = source.lower().startswith(("http://", "https://"))
     if not remote and not Path(source).is_dir():
         raise EpicError(f"{source} is neither a folder nor an http or https address.")
-    targets = [data / FoldId.parse(f"scenario_{number}").path for number in scenarios or (1, 2, 3, 4)]
+    numbers = [scenarios] if isinstance(scenarios, int) else scenarios or (1, 2, 3, 4)
+    targets = [data / FoldId.parse(f"scenario_{number}").path for number in numbers]
     for target in targets:
         if any(parse_name(path.name) for path in target.glob(f"**/{PHYSIOLOGY}/*")):
             log.info("%s is already there.", target)

@@ -35,8 +35,9 @@ class FoldId:
         return cls(int(match[1]), None if match[2] is None else int(match[2]))
 
     def is_among(self, scenario: int | None, fold: int | None) -> bool:
-        """Whether --scenario and --fold choose it. None means all."""
-        return scenario in (None, self.scenario) and fold in (None, self.fold)
+        """Whether --scenario and --fold choose it. None means all, and either may be text, as on the command line."""
+        pairs = (scenario, self.scenario), (fold, self.fold)
+        return all(asked in (None, "all", own, str(own)) for asked, own in pairs)
 
     def __lt__(self, other: "FoldId") -> bool:
         return (self.scenario, self.fold is not None, self.fold) < (other.scenario, other.fold is not None, other.fold)

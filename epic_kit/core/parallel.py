@@ -38,7 +38,9 @@ def core_count() -> int:
         if not workers.isdecimal() or int(workers) < 1:
             raise EpicError(f"EPIC_WORKERS is {workers!r}, but must be a whole number, 1 or more.")
         return int(workers)
-    return max(joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
+    share = joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    limit = os.environ.get("POLARS_MAX_THREADS", "")
+    return max(min(share, int(limit)) if limit.isdecimal() else share, 1)
 
 
 def in_parallel(

@@ -155,7 +155,14 @@ class Ensemble:
 
 def _with_own(run: Run, own_model: Any) -> list[Learner]:
     """The run's learners, with the user's own objects put back: by what they are, by their names, or else in order."""
-    given = [] if own_model is None else [x for x in choose_learners(own_model, run.settings) if not x.built_in]
+    named = [] if own_model is None else choose_learners(own_model, run.settings)
+    given = [learner for learner in named if not learner.built_in]
+    built_in = {learner.built_in for learner in named} - {""}
+    if built_in and built_in != {learner.built_in for learner in run.learners} - {""}:
+        raise EpicError(
+            f"A run predicts with all its models, here {', '.join(run.settings.model)}, and --model only gives your "
+            "own code again. To use one model alone, train it into a --run-dir of its own."
+        )
     wanted = [learner for learner in run.learners if not learner.built_in]
     found = {x.name: each for each in given for x in wanted if x.recipe == each.recipe}
     for by_name in (True, False):

@@ -64,7 +64,7 @@ class Run:
         """Read a run's record. Nothing that it names is imported or run."""
         path = Path(folder) / "run.json"
         if not path.is_file():
-            raise EpicError(f"There is no run in {folder}. Make one with `epic train`, or name one with --run-dir.")
+            raise EpicError(f"There is no run in {path.parent}. {_instead_of(path.parent)}")
         with _reading(path):
             stored = json.loads(path.read_bytes())
             if (version := stored["format_version"]) > FORMAT_VERSION:
@@ -200,11 +200,20 @@ class Run:
             message = f"The run in {self.folder} has not finished {unfinished}"
             if self.format_version == FORMAT_VERSION:
                 remedy = "; deleting those folders leaves them out." if not self.is_study else "."
-                raise EpicError(f"{message}. The same command resumes it{remedy}")
+                raise EpicError(f"{message}. The same command that trained it resumes it{remedy}")
             log.warning("%s, and cannot go on under this version's method. Those folds are left out.", message)
         if not finished:
             raise EpicError(f"The run in {self.folder} has no folds yet. `epic train` adds them.")
         return {task: self.outcome(task) for task in finished}
+
+
+def _instead_of(folder: Path) -> str:
+    """What to do about a path that was taken for a run."""
+    if folder.suffix.lower() == ".zip":
+        return "A submission is scored with `epic score`, and compared with another by its --against."
+    if inside := sorted(folder.glob("*/run.json")):
+        return f"Name one of the runs inside it, such as {inside[0].parent}."
+    return "Make one with `epic train`, or name the folder of another."
 
 
 def differing(old: dict[str, str], new: dict[str, str]) -> list[str]:

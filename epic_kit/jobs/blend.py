@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +19,20 @@ from epic_kit.evaluation.run import ANOTHER_FOLDER, FORMAT_VERSION, Run, exclusi
 from epic_kit.jobs.training import Training
 from epic_kit.models.learners import TRANSFORMER, Learner, free_name
 from epic_kit.models.predictions import BasePredictions, resampled
+from epic_kit.reporting.runs import Folders, folders_of
 
 SAME_FEATURES = {"inputs", "channels", "normalise", "smoothing_s", "settling"}
 
 
-def blend(runs: Sequence[Path | str], run_dir: Path | str) -> Training:
+def blend(runs: Folders, run_dir: Path | str) -> Training:
     """Blend finished runs on the same data into `run_dir`, which then stands on its own. No model is run.
 
     The anchors, the cohort and the shared settings are those of the first run that has the most stages.
     """
-    folders, folder = [Path(each) for each in ([runs] if isinstance(runs, str | PathLike) else runs)], Path(run_dir)
+    folder = Path(run_dir)
+    folders = folders_of(runs)
+    if folder.resolve() in {each.resolve() for each in folders}:
+        raise EpicError(f"{folder} holds a run already, and is among those to blend. {ANOTHER_FOLDER}")
     if len({each.resolve() for each in folders}) < max(2, len(folders)):
         raise EpicError("Name at least two runs to blend, each once.")
     sources = sorted(map(Run.open, folders), key=lambda run: (-len(run.stages), -run.format_version))

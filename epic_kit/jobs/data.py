@@ -35,7 +35,7 @@ class Selection:
     def of(
         cls,
         data: Data,
-        scenario: int | str | None = None,
+        scenario: int | None = None,
         fold: int | None = None,
         holdout: Holdout | None = None,
         folds: int | str | None = None,
@@ -50,16 +50,15 @@ class Selection:
                 f"The data must be a folder, a study file or a Study, not a {type(data).__name__}. "
                 "epic_kit.Study.from_frames makes a study of data frames."
             )
-        scenario = None if scenario == "all" else int(scenario) if str(scenario).isdecimal() else scenario  # type: ignore[arg-type]
         if isinstance(data, Study) or study_file(data):
-            if scenario is not None or fold is not None:
+            if scenario not in (None, "all") or fold is not None:
                 raise EpicError("A study has no --scenario or --fold. Choose its test with --holdout and --folds.")
             return cls(
                 data if isinstance(data, Study) else Study.open(data), extractors, [], holdout or "subjects", folds
             )
         if holdout is not None or folds is not None:
             raise EpicError(f"--holdout and --folds are for a study, as in --data study.toml, and {data} is not one.")
-        return cls(Path(data), extractors, find_folds(data, scenario, fold))  # type: ignore[arg-type]
+        return cls(Path(data), extractors, find_folds(data, scenario, fold))
 
     def require_outside(self, run_dir: Path) -> None:
         if self.official:

@@ -118,7 +118,7 @@ def _variant(
 ) -> _Variant:
     own = {key: value for key, value in chosen.items() if key != "model"}
     try:
-        resolved = resolve_settings(chosen.get("preset", preset), config, {**settings, **own})
+        resolved = resolve_settings(chosen.get("preset", preset), config, dict(settings) | own)
         learners = choose_learners(chosen.get("model", model), resolved)
     except EpicError as error:
         told = ", ".join(f"{key}={_text(value)}" for key, value in chosen.items())

@@ -6,10 +6,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 from epic_kit.core.constants import DEFAULT_RUN, BackendName, Device
-from epic_kit.core.errors import EpicError
 from epic_kit.core.parallel import core_count
 from epic_kit.core.progress import log
 from epic_kit.core.settings import Settings, resolve_settings
@@ -108,10 +107,6 @@ def train_runs(
 
 def _refuse_early(selection: Selection, variants: Variants, compute: Compute) -> None:
     """Refuse what cannot be had, before the data is read."""
-    if compute.device not in get_args(Device) or compute.backend not in get_args(BackendName):
-        raise EpicError(
-            f"The device must be one of {get_args(Device)}, and the back end one of {get_args(BackendName)}."
-        )
     for folder in variants:
         selection.require_outside(folder)
         require_run_folder(folder)
@@ -221,7 +216,7 @@ def _announce(jobs: Sequence[Job], pending: Sequence[Job]) -> None:
         level = logging.INFO if asked == Settings().members else logging.WARNING
         log.log(
             level,
-            "members is %d, more than the data allows: %s to hold out, and so that many members.",
+            "members is %d, more than the data allows: %s. Each member holds out one of those.",
             asked,
             ", ".join(fewer),
         )

@@ -198,7 +198,7 @@ def _learner(choice: Any, settings: Settings) -> Learner:
         if choice not in BUILT_IN:
             raise EpicError(
                 f"Unknown model {choice!r}; choose from {', '.join([TRANSFORMER, *BUILT_IN])}, or give your own as "
-                "FILE.py:OBJECT."
+                "FILE.py:OBJECT. For several, repeat --model."
             )
         name, arguments = BUILT_IN[choice]
         recipe = f"{name.partition(':')[2]}({', '.join(f'{key}={value}' for key, value in arguments.items())})"

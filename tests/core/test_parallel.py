@@ -43,7 +43,10 @@ def test_the_ranks_of_torchrun_share_the_cores(monkeypatch):
     monkeypatch.delenv("EPIC_WORKERS", raising=False)
     monkeypatch.setattr("joblib.cpu_count", lambda: 8)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "3")
+    monkeypatch.setenv("POLARS_MAX_THREADS", "4")
     assert core_count() == 2
+    monkeypatch.setenv("POLARS_MAX_THREADS", "1")
+    assert core_count() == 1
     monkeypatch.setenv("EPIC_WORKERS", "5")
     assert core_count() == 5
     monkeypatch.setenv("EPIC_WORKERS", "0")

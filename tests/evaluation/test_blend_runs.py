@@ -87,7 +87,7 @@ def test_only_runs_of_the_same_data_and_splits_are_blended(runs, trained, own_da
     path = next((own_data / TASK / "train/annotations").iterdir())
     pd.read_csv(path).assign(valence=5).to_csv(path, index=False)
     causes = {splits: "other splits", train("changed"): f"other data.*{path.name}", trained: "other folds"}
-    for other, cause in (causes | {runs["all"]: "each once", tmp_path: "no run in"}).items():
+    for other, cause in (causes | {runs["all"]: "each once", tmp_path / "data": "no run in"}).items():
         with pytest.raises(EpicError, match=cause):
             epic_kit.blend([runs["all"], other], tmp_path / "new")
     assert not (tmp_path / "new").exists()

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 
 from epic_kit.competition.layout import ANNOTATIONS, FoldId
@@ -34,6 +35,8 @@ def submission_name(team: str, attempt: int) -> str:
             f"The team name {team!r} will not do. The organisers' scorer splits the zip's name on '_' and '.', and it "
             f"must be a file name: use up to {_LONGEST_TEAM_BYTES} letters and digits, with '-' between words."
         )
+    if not isinstance(attempt, Integral):
+        raise EpicError(f"The attempt must be a whole number, not {attempt!r}.")
     if attempt < 0:
         raise EpicError(f"The attempt's number cannot be negative ({attempt}).")
     return f"EPiC23_{team}_Attempt_{attempt}.zip"
@@ -69,6 +72,11 @@ class _LimitedReader(io.BufferedReader):
 @contextmanager
 def open_archive(submission: Path) -> Iterator[Archive]:
     """Open a zip, a folder that holds `results`, or that folder itself. Nothing is unpacked to disk."""
+    if (submission / "run.json").is_file() and not (submission / RESULTS).exists():
+        raise EpicError(
+            f"{submission} is a run, not a submission. `epic submit` makes its zip, and `epic compare` or "
+            "`compare_runs` scores runs."
+        )
     if submission.is_dir():
         yield _open_folder(submission)
         return

@@ -111,7 +111,7 @@ def _missing(keys: Iterable[Key], found: Collection[Key]) -> list[str]:
     for fold_id, names in absent.items():
         if fold_id.scenario not in present:
             faults.append(
-                f"{RESULTS}/{fold_id}: missing, with all its {len(names)} files. --scenario looks at one alone."
+                f"{RESULTS}/{fold_id}: missing, with all its {len(names)} files. To leave it out, give --scenario."
             )
         elif len(names) > LISTED_PER_FOLD:
             faults.append(

@@ -29,7 +29,9 @@ def labels_of(frame: Any, predictions: Any, scenario: int | None, fold: int | No
         if "task" in getattr(predictions, "columns", ()):
             known = [(task, ids) for task, ids in _trials(predictions, "predictions") if task]
             trials = _with_tasks(trials, [key for key in known if key[0].is_among(scenario, fold)], "labels")
-        trials = {(task or FoldId(scenario or 1, fold), ids): trial for (task, ids), trial in trials.items()}
+        numbers = [None if each in (None, "all") else each for each in (scenario, fold)]
+        default = FoldId.parse(FoldId(numbers[0] or 1, numbers[1]).path)
+        trials = {(task or default, ids): trial for (task, ids), trial in trials.items()}
     labels = {}
     for (task, ids), (time_ms, values) in trials.items():
         if not ((values >= LOWEST) & (values <= HIGHEST)).all():

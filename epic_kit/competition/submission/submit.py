@@ -53,6 +53,10 @@ class Submission:
     folds: list[str]
     notes: list[str]
 
+    def __fspath__(self) -> str:
+        """It can be given wherever its zip can."""
+        return str(self.path)
+
 
 def submit(
     run_dir: Path | str = DEFAULT_RUN,
@@ -74,6 +78,15 @@ def submit(
     """
     if ablate not in (None, *get_args(Ablation)):
         raise EpicError(f"Unknown ablation {ablate!r}; choose from {', '.join(get_args(Ablation))}.")
+    if model is not None and ablate != "physiology":
+        raise EpicError(
+            "A zip holds the blend of all the run's models, and --model is only for --ablate physiology. To submit "
+            "one model alone, train it into a --run-dir of its own."
+        )
+    if Path(out).suffix.lower() == ".zip" and not Path(out).is_dir():
+        raise EpicError(
+            f"--out names the folder for the zip, not {out}. The zip's name comes from --team and --attempt."
+        )
     submission_name(team, attempt or 0)  # refuses a bad team or number
     prefix = f"Ablation_{ablate}_" if ablate else submission_name(team, 0).removesuffix("0.zip")
     path = Path(out) / f"{prefix}{_next_number(Path(out), prefix) if attempt is None else attempt}.zip"
