@@ -37,7 +37,7 @@ def fetch(
     if unknown := words - {"all", "1", "2", "3", "4"}:
         raise EpicError(f"Unknown scenario {min(unknown)!r}; choose from 1, 2, 3, 4 and all.")
     fetch(data, None if "all" in words else sorted(map(int, words)), source)
-    typer.echo(f"The data is in {data}. `epic check --data DIR` reads it through; `epic train` trains on it.")
+    typer.echo(f"The data is in {data}. Give that folder as --data to `epic check` and `epic train`.")
 
 
 @app.command()

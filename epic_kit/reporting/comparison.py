@@ -221,7 +221,7 @@ def _change(key: str, value: Any, first: Any) -> str:
 
 
 def _foremost(names: Sequence[str], superlative: str) -> str:
-    return f"{names[0]}, the {superlative} of {len(names)}," if names[1:] else names[0]
+    return f"{names[0]}, the {superlative} of {len(names)} such runs," if names[1:] else names[0]
 
 
 def _parts(results: Results, stage: Stage) -> dict[str, float]:

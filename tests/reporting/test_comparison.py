@@ -47,7 +47,7 @@ def test_the_finding_names_the_best_run_and_the_worst():
     rows = [row("a", 0), row("b", -0.1), row("c", 0.2), row("d", 0.3), row("e", -0.04)]
     assert RunComparison(rows, "RMSE", "in validation", 9, 0).findings()[0] == (
         "In validation, b beats a by 0.100 (95% interval 0.050 to 0.150); "
-        "d, the worst of 2, trails it by 0.300 (95% interval 0.250 to 0.350)."
+        "d, the worst of 2 such runs, trails it by 0.300 (95% interval 0.250 to 0.350)."
     )
 
 
