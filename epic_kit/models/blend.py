@@ -39,6 +39,7 @@ class Blend:
     residual: float = 0.0  # the prior weight of the learners' residuals from the anchor, together
     direct: float = 0.0  # and of their own predictions, where physiology stands alone
     direct_cases: Cases = "units"
+    level_cases: Cases = "units"  # of the training ratings' mean, which is all that the control has
     cohort: float = 0.0
     cohort_cases: Cases = "units"
     # Leaving its prior by 1 costs a weight this many times the RMSE that is left, divided by its cases.
@@ -47,9 +48,10 @@ class Blend:
     # they gain this many standard errors on splits that they were not fitted on. Until then a prior of 0 stands.
     overrule_se: float | None = None
     loose: float = 0.2
-    # If set, a stage counts fully once its gain on splits that it was not fitted on is this many standard errors,
+    # These stages count fully once their gain on splits that they were not fitted on is `proof_se` standard errors,
     # and not at all below one less.
-    proof_se: float | None = None
+    on_proof: tuple[Stage, ...] = ()
+    proof_se: float = 2.5
     largest: float = 3.0  # weight: a model that has learned from noisy inputs says too little about a cohort's mean
 
     def fit(self, held: Sequence[BasePredictions], settings: Settings) -> tuple[Weights, list[Weights]]:
@@ -70,7 +72,7 @@ class Blend:
             )
             if self.overrule_se is not None:
                 fitted = self._if_proven(stage, held, fitted, freed, self.overrule_se)
-            if self.proof_se is not None and stage not in ("physiology", "control"):
+            if stage in self.on_proof:
                 fitted = self._if_proven(stage, held, [_without(stage, own) for own in fitted], fitted, self.proof_se)
         return fitted[0], fitted[1:]
 
@@ -80,18 +82,18 @@ class Blend:
         if not settings.anchor:  # the learners as trained, as in the paper
             return {"control": {MEAN: (1.0, "none")}, "physiology": dict.fromkeys(direct, (1 / len(direct), "none"))}
         priors = {name: self.residual / len(residual) for name in residual} | dict.fromkeys(direct, 0.0)
-        control: Terms = {MEAN: (0.0, "units")}
+        control: Terms = {MEAN: (0.0, self.level_cases)}
         stages: dict[Stage, Terms] = {
             "anchor": {name: (prior, self.anchor_cases) for name, prior in self.anchors.items() if name in names},
-            "network": {name: (prior, "units") for name, prior in (priors | {GIVE_WAY: 0.0, MEAN: 0.0}).items()},
+            "network": {name: (prior, "units") for name, prior in (priors | {GIVE_WAY: 0.0}).items()} | control,
             "control": control,
             "physiology": control | dict.fromkeys(direct, (self.direct / len(direct), self.direct_cases)),
         }
         if settings.uses_cohort:
             shared = {name + SHARED: prior * (1 - self.cohort) for name, prior in priors.items()}
-            shared |= {GIVE_WAY: 0.0, MEAN: 0.0} | ({COHORT: self.cohort} if COHORT in names else {})
+            shared |= {GIVE_WAY: 0.0} | ({COHORT: self.cohort} if COHORT in names else {})
             stages["cohort"] = {name + OWN: (prior, "trials") for name, prior in priors.items()}
-            stages["cohort"] |= {name: (prior, self.cohort_cases) for name, prior in shared.items()}
+            stages["cohort"] |= {name: (prior, self.cohort_cases) for name, prior in shared.items()} | control
         return stages
 
     def units_of(self, split: BasePredictions) -> np.ndarray:
@@ -149,21 +151,20 @@ class Blend:
         chosen = []
         for left_out, (a, b) in enumerate(zip(old, new, strict=True), start=-1):  # no split vouches for its own weights
             others = splits != left_out
-            share = (_in_standard_errors((before - after)[others], units[others]) - se + 1).clip(0, 1)
+            share = (self._in_standard_errors((before - after)[others], units[others]) - se + 1).clip(0, 1)
             chosen.append(a | {stage: {name: x + share * (b[stage][name] - x) for name, x in a[stage].items()}})
         return chosen
 
+    def _in_standard_errors(self, gains: np.ndarray, units: np.ndarray) -> np.ndarray:
+        """From each trial's gain [trials, targets] to [targets]. A unit's trials err together, and count as one.
 
-def _in_standard_errors(gains: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """From each trial's gain [trials, targets] to [targets]. A unit's trials err together, so they count as one.
-
-    A few units can agree by chance, so Student's t is turned into the normal deviate that is as unlikely.
-    """
-    by_unit = np.array([gains[units == unit].mean(0) for unit in np.unique(units)])
-    if len(by_unit) < 2:
-        return np.zeros(gains.shape[1])
-    t = by_unit.mean(0) / (by_unit.std(0, ddof=1) / np.sqrt(len(by_unit)) + 1e-9)
-    return scipy.special.ndtri(scipy.special.stdtr(len(by_unit) - 1, t))
+        A few units can agree by chance, so Student's t is turned into the normal deviate that is as unlikely.
+        """
+        by_unit = np.array([gains[units == unit].mean(0) for unit in np.unique(units)])
+        if len(by_unit) < 2:
+            return np.zeros(gains.shape[1])
+        t = by_unit.mean(0) / (by_unit.std(0, ddof=1) / np.sqrt(len(by_unit)) + 1e-9)
+        return scipy.special.ndtri(scipy.special.stdtr(len(by_unit) - 1, t))
 
 
 def _without(stage: Stage, weights: Weights) -> Weights:

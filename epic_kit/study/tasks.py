@@ -17,8 +17,8 @@ from epic_kit.signals.extractor import Extractor
 from epic_kit.study.holdout import Holdout, outer_folds
 from epic_kit.study.study import Study
 
-ENOUGH_STIMULI = 5  # to validate across time on whole stimuli, and not on subjects
-BLEND = Blend("subject", shrinkage=0.1, proof_se=1.5)
+ENOUGH_STIMULI = 6  # to say anything of other stimuli
+BLEND = Blend("subject", shrinkage=0.1, on_proof=("anchor", "network", "cohort"))
 
 
 def load_tasks(
@@ -56,4 +56,13 @@ def method_for(holdout: Holdout, train: Sequence[Trial], test: Sequence[Trial]) 
         anchors = {ANCHOR: LastRating(), "level": StimulusTrace(same_start=False), "leaning": SubjectLeaning()}
         cohort = ChangeSinceLastRating()
     blend = replace(BLEND, anchors=dict.fromkeys(anchors, 0.0))
+    known = {trial.stimulus for trial in train}
+    if holdout == "subjects" and np.mean([trial.stimulus in known for trial in test]) > 0.5:
+        # How the others rated a stimulus is the baseline to beat. It needs no proof, and validation fits its weight.
+        blend = replace(blend, anchors=blend.anchors | {ANCHOR: 1.0}, shrinkage=1.0, on_proof=("network", "cohort"))
+    elif holdout == "stimuli" and len(known) < ENOUGH_STIMULI:
+        # So few often lie on one side of neutral, or follow their cohorts, by chance. The learners have more cases.
+        blend = replace(blend, anchor_cases="none", level_cases="none", cohort_cases="none")
+    elif holdout == "time":  # ratings last, and validation need only say how well
+        blend = replace(blend, on_proof=("network", "cohort"))
     return Method(splitter, anchors, cohort, blend if splitter.unit == "subjects" else replace(blend, unit="stimulus"))

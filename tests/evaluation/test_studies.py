@@ -70,6 +70,13 @@ def test_a_planted_signal_is_found_and_a_fold_ignores_its_test_labels(train, ass
     assert not other.predictions().equals(run.predictions())
 
 
+def test_a_few_stimuli_on_one_side_of_neutral_do_not_mislead_about_another(train):
+    frame = planted(stimuli=5, seconds=lambda place: 30)
+    misleading = frame.assign(arousal=np.where(frame.stimulus == "film 0", -0.5, 0.5))
+    rmse = train(study_of(misleading), "stimuli", "all", members=5).summary().rmse["stimuli"]
+    assert rmse["anchor"] == rmse["constant"] == pytest.approx(rmse["cohort"], abs=0.005)
+
+
 @pytest.mark.parametrize("holdout", HOLDOUTS)
 def test_another_scale_changes_predictions_only_by_that_scale(train, holdout):
     frame = planted(4, 4)
