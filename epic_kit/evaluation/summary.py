@@ -96,8 +96,10 @@ def summarise(run: Run, outcomes: Mapping[str, Outcome], results: Results) -> Su
     finding = _finding(alone, results.measure, nothing)
     if not all("control" in own.weights for own in outcomes.values()):
         finding = f"This run has no control. Over the constant, physiology alone gains {alone}."
-    elif alone.rmse > nothing and results.mean(errors["physiology"] - errors["constant"]) > nothing:
+    elif alone.rmse > nothing and (over_constant := results.mean(errors["constant"] - errors["physiology"])) < -nothing:
         finding += " The constant is better than both."
+    elif alone.rmse > nothing and over_constant < 0.8 * alone.rmse:
+        finding += f" Over the constant it gains only {over_constant:z.3f}."
     if alone.rmse < -nothing and len(groups) == 1:  # the finding says so already
         del hurts["physiology"]
     notes = [finding, *hurts.values(), *idle.values(), *unused]

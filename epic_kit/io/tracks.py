@@ -26,7 +26,7 @@ READING_SHARE = 0.6  # of the time that a large CSV file takes
 
 
 def features(
-    source: Any,
+    path: Any,
     *,
     rate_hz: float | None = None,
     sensors: Pairs = None,
@@ -40,7 +40,7 @@ def features(
 ) -> "pd.DataFrame":
     """`time` in ms and a recording's slow tracks in physical units. NaN marks a gap.
 
-    `source` is a path of any format, or a data frame. The options say what it does not, as in
+    `path` names a recording of any format, or is a data frame. The options say what it does not, as in
     `sensors={"gsr": "Channel 3"}` or `units={"gsr": "kohm"}`. `plot` names a PNG file to draw it all in.
     """
     import pandas as pd
@@ -58,7 +58,7 @@ def features(
         decimal=decimal,
         columns=needed,
     )
-    return pd.DataFrame(_columns(_tracks(source, options, extractors, None if plot is None else Path(plot), force)))
+    return pd.DataFrame(_columns(_tracks(path, options, extractors, None if plot is None else Path(plot), force)))
 
 
 def write_features(
