@@ -1,7 +1,7 @@
 """The organisers' noise test: a run's predictions when the test physiology is replaced by N(0, 1)."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -24,7 +24,7 @@ from epic_kit.evaluation.run import Run
 from epic_kit.evaluation.task import DataSet, Task
 from epic_kit.io.inputs import RecordedTrial
 from epic_kit.io.recording import as_inputs, columns_in
-from epic_kit.models.compute import one_thread
+from epic_kit.models.compute import threads_for
 from epic_kit.models.learners import Compute, Learner
 from epic_kit.models.predictions import BasePredictions
 from epic_kit.signals.extractor import Extractor
@@ -73,7 +73,7 @@ def _on_noise(
     task_id = next(iter(fold.values())).id
     outcome, outputs, plans = run.outcome(task_id), {}, {}
     models = {learner: learner.model(len(run.targets), compute) for learner in readings}
-    with nullcontext() if any(learner.wide for learner in readings) else one_thread():
+    with threads_for(readings):
         noisy = {
             how: replace(task, test=[_noise(run, task_id, trial, how) for trial in task.test])
             for how, task in fold.items()

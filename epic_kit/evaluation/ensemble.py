@@ -18,7 +18,7 @@ from epic_kit.evaluation.evaluate import ensemble_outputs
 from epic_kit.evaluation.results import on_validation
 from epic_kit.evaluation.run import Run
 from epic_kit.io.recording import Inputs
-from epic_kit.models.compute import choose_compute
+from epic_kit.models.compute import choose_compute, threads_for
 from epic_kit.models.learners import Compute, Learner, Model, choose_learners
 from epic_kit.models.predictions import DIRECT, MEAN
 from epic_kit.models.windows import presence
@@ -93,7 +93,7 @@ class Ensemble:
             scaled = [clip.every(stride_s) for clip in as_clips(trials[reading], self.run.targets, settings)]
             clips |= dict.fromkeys(own, scaled)
         ratings = []
-        with progress("Predicting", len(self.outcomes)) as advance:
+        with threads_for(self.models), progress("Predicting", len(self.outcomes)) as advance:
             for task, outcome in self.outcomes.items():
                 ratings += list(self._ratings(task, range(outcome.test.members), clips, outcome.weights["physiology"]))
                 advance(1)
@@ -113,8 +113,9 @@ class Ensemble:
         ]
         if not (missing and self._sampled):
             return whole, constant, notes
-        with_all = self._sampled_rmse(())
-        without = {tracks: whole + self._sampled_rmse(tracks) - with_all for tracks in sorted(missing)}
+        with threads_for(self.models):
+            with_all = self._sampled_rmse(())
+            without = {tracks: whole + self._sampled_rmse(tracks) - with_all for tracks in sorted(missing)}
         notes += [
             f"Some recordings have no {', '.join(tracks)}. Without those, the RMSE in validation is {rmse:.3f}."
             for tracks, rmse in without.items()

@@ -1,8 +1,8 @@
 """Where a run's learners will run, and how many of them at once, settled before anything is written."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from importlib.util import find_spec
 
@@ -68,6 +68,11 @@ def for_workers(learners: Sequence[Learner]) -> list[Learner]:
             log.warning("The model %s cannot be sent to other processes, so the job uses one core.", before.name)
             return []
     return sent
+
+
+def threads_for(learners: Iterable[Learner]) -> AbstractContextManager[None]:
+    """Only a wide network gains from threads. A small one's wait for each other, and for long on a busy machine."""
+    return nullcontext() if any(learner.wide for learner in learners) else one_thread()
 
 
 @contextmanager

@@ -121,17 +121,20 @@ if __name__ == "__main__":
     settings = {"steps": 3, "members": 2, "examples": 64}
     for folder, fold in (("alone", 0), ("pooled", None)):
         epic_kit.train(sys.argv[1], folder, model=[Doubled(), Net], scenario=4, fold=fold, settings=settings)
-    print(torch.get_num_threads())
+    predicting = set()
+    torch.nn.modules.module.register_module_forward_hook(lambda *_: predicting.add(torch.get_num_threads()))
+    epic_kit.predict(sys.argv[2], "pooled", model=[Doubled(), Net])
+    print(*predicting, torch.get_num_threads())
 """
 
 
-def test_a_scripts_own_classes_train_on_one_thread_and_can_be_named_later(
+def test_a_scripts_own_classes_run_on_one_thread_and_can_be_named_later(
     simulated, assert_same, recording, tmp_path, caplog
 ):
     (script := tmp_path / "script.py").write_text(SCRIPT)
     threads = {"EPIC_WORKERS": "2", "OMP_NUM_THREADS": "2", "MKL_DYNAMIC": "false", "MKL_NUM_THREADS": "2"}
-    command = [sys.executable, script, simulated / "data"]
-    assert subprocess.check_output(command, cwd=tmp_path, env=os.environ | threads, text=True).strip() == "2"
+    command = [sys.executable, script, simulated / "data", min(simulated.glob("data/**/test/physiology/*.csv"))]
+    assert subprocess.check_output(command, cwd=tmp_path, env=os.environ | threads, text=True).strip() == "1 2"
     assert_same(tmp_path / "alone", tmp_path / "pooled")
     ratings = epic_kit.open_run(tmp_path / "pooled").predict(recording, model=[f"{script}:Net", f"{script}:Doubled"])
     assert ratings.arousal.std() > 0
