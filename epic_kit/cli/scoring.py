@@ -88,7 +88,7 @@ def print_score(score: "Score") -> None:
         numbers = (arousal.rmse, arousal.std, valence.rmse, valence.std, *means)
         rows.append([str(valence.scenario), str(valence.files), *(f"{number:.3f}" for number in numbers)])
     header = ["Scenario", "Files", "Arousal", "SD", "Valence", "SD", "Mean", "Constant 5", "CCC"]
-    print_table("RMSE by scenario; SD over folds, or over files where there are no folds", header, rows)
+    print_table("RMSE by scenario; SD over folds, or over files where there are not several folds", header, rows)
     typer.echo(
         f"RMSE {score.rmse:.6f} on {score.file_count} files, 95% interval {_interval(score.interval)}.\n"
         f"Constant 5: {score.constant_rmse:.6f}. CCC: {score.ccc:.3f}."

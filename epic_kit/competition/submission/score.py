@@ -38,7 +38,7 @@ class Row:
     dimension: str
     files: int
     rmse: float
-    std: float  # of the population: over folds, or over files in a scenario without folds
+    std: float  # of the population: over folds, or over files where there are not several folds
     ccc: float
     constant_rmse: float
 
@@ -187,8 +187,8 @@ def _score_submission(submission: "Scored", labels: Ratings) -> Score:
 def _row(files: dict[str, np.ndarray], scenario: int, dimension: str) -> Row:
     own = metric.select(files, scenario=scenario, dimension=dimension)
     spread = own["rmse"]
-    if not np.isnan(own["fold"]).any():
-        spread = np.array([spread[own["fold"] == fold].mean() for fold in np.unique(own["fold"])])
+    if len(folds := np.unique(own["fold"])) > 1 and not np.isnan(folds).any():
+        spread = np.array([spread[own["fold"] == fold].mean() for fold in folds])
     rmse, ccc, constant = (metric.official_mean(own, column) for column in ("rmse", "ccc", "constant_rmse"))
     return Row(scenario, dimension, len(own["rmse"]), rmse, float(spread.std()), ccc, constant)
 

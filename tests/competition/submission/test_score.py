@@ -35,6 +35,13 @@ def test_the_constant_is_the_score_of_answering_five(contest):
     assert result.summary[0].std == pytest.approx(result.files.query("scenario == 1").rmse[::2].std(ddof=0))
 
 
+def test_one_folds_deviation_is_over_its_files(contest):
+    fives = contest.zip(contest.files({key: (time, 0 * own + 5) for key, (time, own) in contest.labels.items()}))
+    result = score(fives, contest.folder, 2, fold=1)
+    assert result.summary[0].std == pytest.approx(result.files.rmse[::2].std(ddof=0))
+    assert result.summary[0].std > 0
+
+
 def test_ccc():
     true = np.array([[1.0, 1, 1, 5], [3, 3, 3, 5]])
     predicted = np.array([[1.0, 3, 2, 5], [3, 1, 4, 5]])
