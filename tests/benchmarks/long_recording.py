@@ -7,6 +7,7 @@ Install `neurokit2` first; it needs about 10 GB of memory for 8 hours. Each side
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -45,6 +46,7 @@ def main():
     parser.add_argument("--run-dir", help="also time `epic predict` with this run")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["EPIC_CACHE"] = str(Path(folder, "cache"))
         path, out = Path(folder, "long.csv"), Path(folder, "tracks.csv")
         subprocess.run([sys.executable, __file__, "write", path, str(options.hours), str(options.pause)], check=True)
         print(f"{path.stat().st_size / 1e9:.3f} GB of CSV")
